@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
+
+.PHONY: demo test quick lint proto proto-check
+
+demo: $(VENV)/.demo  ## Kill a rank, read the error, run again.
+	$(BIN)/rdzv demo
+
+test: $(VENV)/.dev  ## Every test. Those that need a missing program skip, and say which.
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+quick: $(VENV)/.dev  ## The inner loop: under a minute.
+	$(BIN)/pytest -n 2 --dist worksteal -q -m "not slow" $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+proto: .venv-protoc/.ready  ## Regenerate the code in proto/.
+	scripts/generate-proto proto
+
+proto-check: .venv-protoc/.ready  ## Fail if the generated code is stale.
+	scripts/generate-proto --check
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo: pyproject.toml | $(BIN)/pip
+	$(PIP) -e ".[server]" numpy "$$(grep ^torch== requirements-dev.txt)"
+	touch $@
+
+$(VENV)/.dev: pyproject.toml requirements-dev.txt | $(BIN)/pip
+	$(PIP) -e ".[server]" -r requirements-dev.txt
+	touch $@
+
+# Generated code refuses a protobuf runtime older than its generator, so the generator is old,
+# lives apart, and needs Python 3.12 or earlier.
+.venv-protoc/.ready:
+	$(PYTHON) -m venv .venv-protoc
+	.venv-protoc/bin/pip install --quiet --disable-pip-version-check grpcio-tools==1.62.3 "setuptools<80"
+	touch $@

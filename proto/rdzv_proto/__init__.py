@@ -1,0 +1,1 @@
+"""The wire contract of rdzv, and the few helpers that both of its ends need."""

@@ -1,0 +1,83 @@
+"""Words that the server and its clients spell alike: ranks, durations, sizes and users' text."""
+
+import math
+import re
+from collections.abc import Iterable
+
+_UNITS = {"ms": 0.001, "": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_DURATION = re.compile(r"(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*")
+
+
+def printable(text: str | bytes, limit: int | None = None) -> str:
+    """Shows control characters and broken UTF-8 as escapes, so that no terminal obeys them."""
+    cut = limit is not None and len(text) > limit
+    text = text[:limit]
+    if isinstance(text, bytes):
+        text = text.decode(errors="backslashreplace")
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return text + "..." if cut else text
+
+
+def printable_lines(text: str) -> str:
+    """Like `printable`, but keeps line breaks: for tracebacks."""
+    return "\n".join(printable(line) for line in text.rstrip("\n").split("\n"))
+
+
+def quoted(key: str | bytes) -> str:
+    return f"'{printable(key, 120)}'"
+
+
+def listed(items: list[str]) -> str:
+    """'a', 'a and b', 'a, b and c'."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def rank_ranges(ranks: Iterable[int], most: int = 8) -> str:
+    """'rank 2', or 'ranks 0-1 and 3-7', with at most `most` ranges spelled out."""
+    runs: list[list[int]] = []
+    for rank in sorted(set(ranks)):
+        if runs and runs[-1][1] == rank - 1:
+            runs[-1][1] = rank
+        else:
+            runs.append([rank, rank])
+    if not runs:
+        return "no rank"
+    if len(runs) == 1 and runs[0][0] == runs[0][1]:
+        return f"rank {runs[0][0]}"
+    parts = [str(a) if a == b else f"{a}-{b}" for a, b in runs[:most]]
+    if rest := sum(b - a + 1 for a, b in runs[most:]):
+        parts.append(f"{rest} more")
+    return f"ranks {listed(parts)}"
+
+
+def duration(seconds: float) -> str:
+    """'3.0 s', '41 s', '12 min', '3.5 h'."""
+    if seconds < 10:
+        return f"{seconds:.1f} s"
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    if seconds < 7200:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
+
+
+def size(count: int) -> str:
+    """'512 bytes', '8 MiB'."""
+    for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if count >= scale:
+            return f"{count / scale:.4g} {unit}"
+    return f"{count} bytes"
+
+
+def parse_duration(text: str) -> float:
+    """Seconds from '15', '500ms', '2m' or '1h30m'. Raises ValueError for anything else."""
+    cleaned = text.strip().lower()
+    parts = _DURATION.findall(cleaned)
+    units = [unit for _, unit in parts]
+    well_formed = parts and not _DURATION.sub("", cleaned) and (len(parts) == 1 or all(units))
+    if well_formed and all(unit in _UNITS for unit in units):
+        seconds = sum(float(number) * _UNITS[unit] for number, unit in parts)
+        if math.isfinite(seconds):
+            return seconds
+    raise ValueError(f"{quoted(text)} is not a duration. Give seconds, or a unit: 500ms, 2m, 24h.")

@@ -1,0 +1,202 @@
+from rdzv_proto.v1 import types_pb2 as _types_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class InfoRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class InfoResponse(_message.Message):
+    __slots__ = ("version", "state_id", "active")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    STATE_ID_FIELD_NUMBER: _ClassVar[int]
+    ACTIVE_FIELD_NUMBER: _ClassVar[int]
+    version: str
+    state_id: str
+    active: bool
+    def __init__(self, version: _Optional[str] = ..., state_id: _Optional[str] = ..., active: bool = ...) -> None: ...
+
+class ListJobsRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListJobsResponse(_message.Message):
+    __slots__ = ("jobs",)
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    jobs: _containers.RepeatedCompositeFieldContainer[JobSummary]
+    def __init__(self, jobs: _Optional[_Iterable[_Union[JobSummary, _Mapping]]] = ...) -> None: ...
+
+class JobSummary(_message.Message):
+    __slots__ = ("job", "generation", "joiners", "connected")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    JOINERS_FIELD_NUMBER: _ClassVar[int]
+    CONNECTED_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    generation: _types_pb2.GenerationSummary
+    joiners: int
+    connected: int
+    def __init__(self, job: _Optional[str] = ..., generation: _Optional[_Union[_types_pb2.GenerationSummary, _Mapping]] = ..., joiners: _Optional[int] = ..., connected: _Optional[int] = ...) -> None: ...
+
+class JobRequest(_message.Message):
+    __slots__ = ("job",)
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    def __init__(self, job: _Optional[str] = ...) -> None: ...
+
+class JobStatus(_message.Message):
+    __slots__ = ("job", "generation", "members", "gatherings", "history", "key_count", "key_bytes", "locks", "lease_ttl", "now_unix")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    GATHERINGS_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
+    KEY_COUNT_FIELD_NUMBER: _ClassVar[int]
+    KEY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    LOCKS_FIELD_NUMBER: _ClassVar[int]
+    LEASE_TTL_FIELD_NUMBER: _ClassVar[int]
+    NOW_UNIX_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    generation: _types_pb2.GenerationSummary
+    members: _containers.RepeatedCompositeFieldContainer[MemberStatus]
+    gatherings: _containers.RepeatedCompositeFieldContainer[GatheringStatus]
+    history: _containers.RepeatedCompositeFieldContainer[_types_pb2.GenerationSummary]
+    key_count: int
+    key_bytes: int
+    locks: _containers.RepeatedCompositeFieldContainer[LockStatus]
+    lease_ttl: float
+    now_unix: float
+    def __init__(self, job: _Optional[str] = ..., generation: _Optional[_Union[_types_pb2.GenerationSummary, _Mapping]] = ..., members: _Optional[_Iterable[_Union[MemberStatus, _Mapping]]] = ..., gatherings: _Optional[_Iterable[_Union[GatheringStatus, _Mapping]]] = ..., history: _Optional[_Iterable[_Union[_types_pb2.GenerationSummary, _Mapping]]] = ..., key_count: _Optional[int] = ..., key_bytes: _Optional[int] = ..., locks: _Optional[_Iterable[_Union[LockStatus, _Mapping]]] = ..., lease_ttl: _Optional[float] = ..., now_unix: _Optional[float] = ...) -> None: ...
+
+class MemberStatus(_message.Message):
+    __slots__ = ("rank", "process", "state", "silent_for", "progress", "unmoved_for", "waits", "cause")
+    class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        STATE_UNSPECIFIED: _ClassVar[MemberStatus.State]
+        ALIVE: _ClassVar[MemberStatus.State]
+        STALLED: _ClassVar[MemberStatus.State]
+        AWAY: _ClassVar[MemberStatus.State]
+        LEFT: _ClassVar[MemberStatus.State]
+        DEAD: _ClassVar[MemberStatus.State]
+    STATE_UNSPECIFIED: MemberStatus.State
+    ALIVE: MemberStatus.State
+    STALLED: MemberStatus.State
+    AWAY: MemberStatus.State
+    LEFT: MemberStatus.State
+    DEAD: MemberStatus.State
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    PROCESS_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    SILENT_FOR_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    UNMOVED_FOR_FIELD_NUMBER: _ClassVar[int]
+    WAITS_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    rank: int
+    process: _types_pb2.Process
+    state: MemberStatus.State
+    silent_for: float
+    progress: _types_pb2.Progress
+    unmoved_for: float
+    waits: _containers.RepeatedCompositeFieldContainer[WaitStatus]
+    cause: _types_pb2.Cause
+    def __init__(self, rank: _Optional[int] = ..., process: _Optional[_Union[_types_pb2.Process, _Mapping]] = ..., state: _Optional[_Union[MemberStatus.State, str]] = ..., silent_for: _Optional[float] = ..., progress: _Optional[_Union[_types_pb2.Progress, _Mapping]] = ..., unmoved_for: _Optional[float] = ..., waits: _Optional[_Iterable[_Union[WaitStatus, _Mapping]]] = ..., cause: _Optional[_Union[_types_pb2.Cause, _Mapping]] = ...) -> None: ...
+
+class WaitStatus(_message.Message):
+    __slots__ = ("call", "key", "age", "polling")
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    AGE_FIELD_NUMBER: _ClassVar[int]
+    POLLING_FIELD_NUMBER: _ClassVar[int]
+    call: str
+    key: bytes
+    age: float
+    polling: bool
+    def __init__(self, call: _Optional[str] = ..., key: _Optional[bytes] = ..., age: _Optional[float] = ..., polling: bool = ...) -> None: ...
+
+class GatheringStatus(_message.Message):
+    __slots__ = ("run_id", "world_size", "elastic", "joiners", "age", "reason")
+    class Joiner(_message.Message):
+        __slots__ = ("rank", "process")
+        RANK_FIELD_NUMBER: _ClassVar[int]
+        PROCESS_FIELD_NUMBER: _ClassVar[int]
+        rank: int
+        process: _types_pb2.Process
+        def __init__(self, rank: _Optional[int] = ..., process: _Optional[_Union[_types_pb2.Process, _Mapping]] = ...) -> None: ...
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
+    ELASTIC_FIELD_NUMBER: _ClassVar[int]
+    JOINERS_FIELD_NUMBER: _ClassVar[int]
+    AGE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    world_size: int
+    elastic: _types_pb2.Elastic
+    joiners: _containers.RepeatedCompositeFieldContainer[GatheringStatus.Joiner]
+    age: float
+    reason: str
+    def __init__(self, run_id: _Optional[str] = ..., world_size: _Optional[int] = ..., elastic: _Optional[_Union[_types_pb2.Elastic, _Mapping]] = ..., joiners: _Optional[_Iterable[_Union[GatheringStatus.Joiner, _Mapping]]] = ..., age: _Optional[float] = ..., reason: _Optional[str] = ...) -> None: ...
+
+class LockStatus(_message.Message):
+    __slots__ = ("name", "host", "holder", "waiting")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    HOLDER_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FIELD_NUMBER: _ClassVar[int]
+    name: bytes
+    host: str
+    holder: int
+    waiting: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, name: _Optional[bytes] = ..., host: _Optional[str] = ..., holder: _Optional[int] = ..., waiting: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class ListKeysRequest(_message.Message):
+    __slots__ = ("job", "prefix", "limit")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    PREFIX_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    prefix: bytes
+    limit: int
+    def __init__(self, job: _Optional[str] = ..., prefix: _Optional[bytes] = ..., limit: _Optional[int] = ...) -> None: ...
+
+class ListKeysResponse(_message.Message):
+    __slots__ = ("generation", "entries", "total")
+    class Entry(_message.Message):
+        __slots__ = ("key", "size", "preview", "queue")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        SIZE_FIELD_NUMBER: _ClassVar[int]
+        PREVIEW_FIELD_NUMBER: _ClassVar[int]
+        QUEUE_FIELD_NUMBER: _ClassVar[int]
+        key: bytes
+        size: int
+        preview: bytes
+        queue: bool
+        def __init__(self, key: _Optional[bytes] = ..., size: _Optional[int] = ..., preview: _Optional[bytes] = ..., queue: bool = ...) -> None: ...
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    generation: int
+    entries: _containers.RepeatedCompositeFieldContainer[ListKeysResponse.Entry]
+    total: int
+    def __init__(self, generation: _Optional[int] = ..., entries: _Optional[_Iterable[_Union[ListKeysResponse.Entry, _Mapping]]] = ..., total: _Optional[int] = ...) -> None: ...
+
+class AbortRequest(_message.Message):
+    __slots__ = ("job", "reason")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    reason: str
+    def __init__(self, job: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+
+class AbortResponse(_message.Message):
+    __slots__ = ("generation", "joiners")
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    JOINERS_FIELD_NUMBER: _ClassVar[int]
+    generation: int
+    joiners: int
+    def __init__(self, generation: _Optional[int] = ..., joiners: _Optional[int] = ...) -> None: ...

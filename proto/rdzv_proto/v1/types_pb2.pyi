@@ -1,0 +1,210 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Process(_message.Message):
+    __slots__ = ("host", "pid", "versions")
+    class VersionsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
+    VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    host: str
+    pid: int
+    versions: _containers.ScalarMap[str, str]
+    def __init__(self, host: _Optional[str] = ..., pid: _Optional[int] = ..., versions: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class Elastic(_message.Message):
+    __slots__ = ("min_size", "max_size", "last_call")
+    MIN_SIZE_FIELD_NUMBER: _ClassVar[int]
+    MAX_SIZE_FIELD_NUMBER: _ClassVar[int]
+    LAST_CALL_FIELD_NUMBER: _ClassVar[int]
+    min_size: int
+    max_size: int
+    last_call: float
+    def __init__(self, min_size: _Optional[int] = ..., max_size: _Optional[int] = ..., last_call: _Optional[float] = ...) -> None: ...
+
+class Cause(_message.Message):
+    __slots__ = ("kind", "rank", "host", "pid", "summary", "traceback", "time_unix")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        KIND_UNSPECIFIED: _ClassVar[Cause.Kind]
+        REPORTED: _ClassVar[Cause.Kind]
+        CLOSED: _ClassVar[Cause.Kind]
+        SILENT: _ClassVar[Cause.Kind]
+        LEFT: _ClassVar[Cause.Kind]
+        ABORTED: _ClassVar[Cause.Kind]
+        NO_PROGRESS: _ClassVar[Cause.Kind]
+        REFORMED: _ClassVar[Cause.Kind]
+        STATE_LOST: _ClassVar[Cause.Kind]
+        SUPERSEDED: _ClassVar[Cause.Kind]
+    KIND_UNSPECIFIED: Cause.Kind
+    REPORTED: Cause.Kind
+    CLOSED: Cause.Kind
+    SILENT: Cause.Kind
+    LEFT: Cause.Kind
+    ABORTED: Cause.Kind
+    NO_PROGRESS: Cause.Kind
+    REFORMED: Cause.Kind
+    STATE_LOST: Cause.Kind
+    SUPERSEDED: Cause.Kind
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    TRACEBACK_FIELD_NUMBER: _ClassVar[int]
+    TIME_UNIX_FIELD_NUMBER: _ClassVar[int]
+    kind: Cause.Kind
+    rank: int
+    host: str
+    pid: int
+    summary: str
+    traceback: str
+    time_unix: float
+    def __init__(self, kind: _Optional[_Union[Cause.Kind, str]] = ..., rank: _Optional[int] = ..., host: _Optional[str] = ..., pid: _Optional[int] = ..., summary: _Optional[str] = ..., traceback: _Optional[str] = ..., time_unix: _Optional[float] = ...) -> None: ...
+
+class Error(_message.Message):
+    __slots__ = ("code", "message", "cause")
+    class Code(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        CODE_UNSPECIFIED: _ClassVar[Error.Code]
+        INVALID: _ClassVar[Error.Code]
+        PEER_FAILED: _ClassVar[Error.Code]
+        FENCED: _ClassVar[Error.Code]
+        TIMEOUT: _ClassVar[Error.Code]
+        JOIN: _ClassVar[Error.Code]
+        LIMIT: _ClassVar[Error.Code]
+        AUTH: _ClassVar[Error.Code]
+        STATE_LOST: _ClassVar[Error.Code]
+        QUEUE_EMPTY: _ClassVar[Error.Code]
+        PROTOCOL: _ClassVar[Error.Code]
+        JOB_FINISHED: _ClassVar[Error.Code]
+    CODE_UNSPECIFIED: Error.Code
+    INVALID: Error.Code
+    PEER_FAILED: Error.Code
+    FENCED: Error.Code
+    TIMEOUT: Error.Code
+    JOIN: Error.Code
+    LIMIT: Error.Code
+    AUTH: Error.Code
+    STATE_LOST: Error.Code
+    QUEUE_EMPTY: Error.Code
+    PROTOCOL: Error.Code
+    JOB_FINISHED: Error.Code
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    code: Error.Code
+    message: str
+    cause: Cause
+    def __init__(self, code: _Optional[_Union[Error.Code, str]] = ..., message: _Optional[str] = ..., cause: _Optional[_Union[Cause, _Mapping]] = ...) -> None: ...
+
+class Progress(_message.Message):
+    __slots__ = ("step", "phase", "groups")
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    PHASE_FIELD_NUMBER: _ClassVar[int]
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    phase: str
+    groups: _containers.RepeatedCompositeFieldContainer[GroupProgress]
+    def __init__(self, step: _Optional[int] = ..., phase: _Optional[str] = ..., groups: _Optional[_Iterable[_Union[GroupProgress, _Mapping]]] = ...) -> None: ...
+
+class GroupProgress(_message.Message):
+    __slots__ = ("group", "enqueued", "completed")
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    ENQUEUED_FIELD_NUMBER: _ClassVar[int]
+    COMPLETED_FIELD_NUMBER: _ClassVar[int]
+    group: str
+    enqueued: int
+    completed: int
+    def __init__(self, group: _Optional[str] = ..., enqueued: _Optional[int] = ..., completed: _Optional[int] = ...) -> None: ...
+
+class PendingOperation(_message.Message):
+    __slots__ = ("group", "name", "sequence", "age", "peer", "ranks")
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    AGE_FIELD_NUMBER: _ClassVar[int]
+    PEER_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    group: str
+    name: str
+    sequence: int
+    age: float
+    peer: int
+    ranks: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, group: _Optional[str] = ..., name: _Optional[str] = ..., sequence: _Optional[int] = ..., age: _Optional[float] = ..., peer: _Optional[int] = ..., ranks: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Inspection(_message.Message):
+    __slots__ = ("stacks", "pending", "progress")
+    class Frame(_message.Message):
+        __slots__ = ("file", "line", "function", "source")
+        FILE_FIELD_NUMBER: _ClassVar[int]
+        LINE_FIELD_NUMBER: _ClassVar[int]
+        FUNCTION_FIELD_NUMBER: _ClassVar[int]
+        SOURCE_FIELD_NUMBER: _ClassVar[int]
+        file: str
+        line: int
+        function: str
+        source: str
+        def __init__(self, file: _Optional[str] = ..., line: _Optional[int] = ..., function: _Optional[str] = ..., source: _Optional[str] = ...) -> None: ...
+    class Stack(_message.Message):
+        __slots__ = ("thread", "frames")
+        THREAD_FIELD_NUMBER: _ClassVar[int]
+        FRAMES_FIELD_NUMBER: _ClassVar[int]
+        thread: str
+        frames: _containers.RepeatedCompositeFieldContainer[Inspection.Frame]
+        def __init__(self, thread: _Optional[str] = ..., frames: _Optional[_Iterable[_Union[Inspection.Frame, _Mapping]]] = ...) -> None: ...
+    STACKS_FIELD_NUMBER: _ClassVar[int]
+    PENDING_FIELD_NUMBER: _ClassVar[int]
+    PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    stacks: _containers.RepeatedCompositeFieldContainer[Inspection.Stack]
+    pending: _containers.RepeatedCompositeFieldContainer[PendingOperation]
+    progress: Progress
+    def __init__(self, stacks: _Optional[_Iterable[_Union[Inspection.Stack, _Mapping]]] = ..., pending: _Optional[_Iterable[_Union[PendingOperation, _Mapping]]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ...) -> None: ...
+
+class GenerationSummary(_message.Message):
+    __slots__ = ("number", "run_id", "world_size", "state", "cause", "sealed_unix", "ended_unix", "elastic")
+    class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        STATE_UNSPECIFIED: _ClassVar[GenerationSummary.State]
+        RUNNING: _ClassVar[GenerationSummary.State]
+        LOST: _ClassVar[GenerationSummary.State]
+        FAILED: _ClassVar[GenerationSummary.State]
+        FINISHED: _ClassVar[GenerationSummary.State]
+        FENCED: _ClassVar[GenerationSummary.State]
+        REFORMED: _ClassVar[GenerationSummary.State]
+    STATE_UNSPECIFIED: GenerationSummary.State
+    RUNNING: GenerationSummary.State
+    LOST: GenerationSummary.State
+    FAILED: GenerationSummary.State
+    FINISHED: GenerationSummary.State
+    FENCED: GenerationSummary.State
+    REFORMED: GenerationSummary.State
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    SEALED_UNIX_FIELD_NUMBER: _ClassVar[int]
+    ENDED_UNIX_FIELD_NUMBER: _ClassVar[int]
+    ELASTIC_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    run_id: str
+    world_size: int
+    state: GenerationSummary.State
+    cause: Cause
+    sealed_unix: float
+    ended_unix: float
+    elastic: Elastic
+    def __init__(self, number: _Optional[int] = ..., run_id: _Optional[str] = ..., world_size: _Optional[int] = ..., state: _Optional[_Union[GenerationSummary.State, str]] = ..., cause: _Optional[_Union[Cause, _Mapping]] = ..., sealed_unix: _Optional[float] = ..., ended_unix: _Optional[float] = ..., elastic: _Optional[_Union[Elastic, _Mapping]] = ...) -> None: ...

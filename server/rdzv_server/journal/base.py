@@ -1,0 +1,61 @@
+"""What the server needs of a journal.
+
+A journal stores opaque entries under the commit numbers 1, 2, 3, ... and at most one snapshot,
+which stands for all entries up to its commit. Any number of servers may read it; the one that has
+acquired it may write. Its methods block. The server calls them from one thread, one at a time,
+except for `sure`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+# Of everything that a journal stores, the records of journal.proto included.
+FORMAT_VERSION = 1
+
+
+class JournalError(Exception):
+    """The journal cannot be used, and a person must act. The message says why and how."""
+
+
+class StuckError(Exception):
+    """The call failed for now (a full disk, no quorum). The very same call may be tried again."""
+
+
+class DeposedError(Exception):
+    """This server no longer holds the journal. It must forget what it has not committed."""
+
+
+@dataclass(frozen=True)
+class Tail:
+    """What a reader needs to catch up."""
+
+    entries: list[bytes]
+    commit: int  # The last commit that the entries cover.
+    from_scratch: bool  # The entries start with a snapshot: drop what was read before.
+
+
+class Journal(ABC):
+    @abstractmethod
+    def acquire(self, wait: float) -> bool:
+        """Tries for up to `wait` seconds to become the writer, also after having been deposed."""
+
+    @abstractmethod
+    def sure(self) -> bool:
+        """Whether nobody else can be the writer at this instant. Never blocks; any thread."""
+
+    @abstractmethod
+    def load(self, after: int) -> Tail:
+        """Everything committed after the commit `after`."""
+
+    @abstractmethod
+    def append(self, commit: int, entry: bytes) -> None:
+        """Makes the next entry durable, provided that this server is still the writer."""
+
+    @abstractmethod
+    def snapshot(self, commit: int, entries: Iterable[bytes]) -> None:
+        """Replaces everything up to `commit`, the latest one, all at once or not at all."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Lets another server acquire the journal without delay."""
