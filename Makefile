@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test quick lint proto proto-check
+.PHONY: demo test quick lint bench chaos simulate torch-range proto proto-check
 
 demo: $(VENV)/.demo  ## Kill a rank, read the error, run again.
 	$(BIN)/rdzv demo
@@ -20,6 +20,18 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: $(VENV)/.dev  ## The figures of docs/performance.md. Needs root, for a network namespace.
+	$(BIN)/python -m benchmarks $(ARGS)
+
+simulate: $(VENV)/.dev  ## Many seeded schedules against the core.
+	$(BIN)/python -m tests.simulation $(ARGS)
+
+chaos: $(VENV)/.dev  ## Real servers, etcd and clients under faults. Needs root.
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+torch-range:  ## A smoke test on the oldest and the newest supported torch.
+	scripts/torch-range
 
 proto: .venv-protoc/.ready  ## Regenerate the code in proto/.
 	scripts/generate-proto proto

@@ -1,5 +1,9 @@
 """Limits that are part of the protocol, and so are the same on every server."""
 
+from collections.abc import Sequence
+
+from rdzv_proto.text import quoted, size
+
 KEY_BYTES = 8 * 2**10  # These three are TCPStore's.
 VALUE_BYTES = 8 * 2**20
 KEYS_PER_CALL = 128 * 2**10
@@ -8,3 +12,22 @@ REQUESTS_PER_MESSAGE = 1024  # One message is handled without a break, so it mus
 NAME_BYTES = 256  # Job names, run ids, hosts and phases.
 TRACEBACK_CHARS = 8 * 2**10  # Every member of a failed generation is sent a copy.
 WATCHED_KEYS = 8
+
+
+def oversize(keys: Sequence[bytes], values: Sequence[bytes] = ()) -> str | None:
+    """Why a call with these keys and values is too large, if it is."""
+    if len(keys) > KEYS_PER_CALL:
+        return f"{len(keys)} keys in one call are over the limit of {KEYS_PER_CALL}. Split it."
+    for key in keys:
+        if len(key) > KEY_BYTES:
+            return (
+                f"The key {quoted(key[:40])}... has {len(key)} bytes, over the limit of "
+                f"{size(KEY_BYTES)}. Use a shorter key."
+            )
+    for key, value in zip(keys, values, strict=False):
+        if len(value) > VALUE_BYTES:
+            return (
+                f"The value for {quoted(key)} has {len(value)} bytes, over the limit of "
+                f"{size(VALUE_BYTES)}. Split it, or send it through a collective."
+            )
+    return None

@@ -1,0 +1,30 @@
+"""What an operator can set."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Timing:
+    lease_ttl: float = 15.0
+    reconnect_grace: float = 3.0
+    retention: float = 24 * 3600.0
+
+    @property
+    def heartbeat_interval(self) -> float:
+        # Below half a lease, so that a healthy connection never needs a keepalive ping.
+        return self.lease_ttl / 3
+
+    @property
+    def keepalive(self) -> float:
+        """The transport pings after this much silence, and gives up after as much again."""
+        return self.lease_ttl / 2
+
+
+@dataclass(frozen=True)
+class Limits:
+    jobs: int = 20_000  # Past jobs count too, but make way for new ones.
+    world_size: int = 2**20
+    generation_bytes: int = 2**30
+    generation_keys: int = 2**22  # Queue items, held locks and open meetings count as keys.
+    pending_requests: int = 4096  # A member's blocked calls and unacknowledged writes.
+    unread_bytes: int = 256 * 2**20  # Replies that a member has been slow to read.

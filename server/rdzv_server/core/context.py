@@ -1,0 +1,78 @@
+"""What every rule works with: the settings, the time, the ledger and the ways out."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from rdzv_proto.v1.journal_pb2 import Entry, Wrote
+from rdzv_proto.v1.types_pb2 import Cause, Error, GenerationSummary
+from rdzv_server.core import wire
+from rdzv_server.core.config import Limits, Timing
+from rdzv_server.core.ledger import Ledger
+from rdzv_server.core.model import Job, Member
+from rdzv_server.core.outbox import Outbox
+from rdzv_server.core.timers import Timers
+
+
+class RefusedError(Exception):
+    """The request, or the whole stream, gets this error."""
+
+    def __init__(self, code: "Error.Code", text: str, cause: Cause | None = None) -> None:
+        self.code, self.text, self.cause = code, text, cause
+
+
+@dataclass(frozen=True)
+class Event:
+    """A change of state, for the log and the metrics."""
+
+    kind: str  # gathering, displaced, refused, sealed, lost, found, died, ended, collected, ...
+    job: str
+    text: str
+    warning: bool = False
+    seconds: float = 0.0  # For "sealed": since the gathering's first joiner.
+    summary: GenerationSummary | None = None  # For "ended".
+
+
+@dataclass
+class Context:
+    timing: Timing
+    limits: Limits
+    ledger: Ledger = field(default_factory=Ledger)
+    outbox: Outbox = field(default_factory=Outbox)
+    timers: Timers = field(default_factory=Timers)
+    now: float = 0.0
+    unix_offset: float = 0.0  # Added to `now`, gives the time of day. For display only.
+    behind_until: float = 0.0  # The server is late with its own work, and judges nobody.
+    pending: Entry = field(default_factory=Entry)  # Applied, and not yet handed to the journal.
+    taken: int = 0  # The last commit handed to the journal.
+    rolls: int = 0
+    events: list[Event] = field(default_factory=list)
+    # For the metrics: errors by Error.Code, and requests by call.
+    refusals: dict[int, int] = field(default_factory=dict)
+    requests: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def unix(self) -> float:
+        return self.now + self.unix_offset
+
+    def record(self, job: Job, **kind: Any) -> None:
+        self.ledger.apply(self.pending.records.add(job=job.name, **kind))
+        job.commit = self.taken + 1
+
+    def write(self, member: Member, request: int, effect: int = Wrote.NONE, **fields: Any) -> None:
+        """Records the effect of a request, with the reply to keep for a retry if it has one."""
+        member.generation.moved = self.now
+        settled = min(request, min(member.replies, default=request))
+        wrote = dict(
+            fields, effect=effect, rank=member.rank, request=request, settled_below=settled
+        )
+        self.record(member.generation.job, wrote=wrote)
+
+    def reply(self, member: Member, request: int, *bodies: bytes) -> None:
+        if member.link is not None:
+            self.outbox.send(member.link, wire.reply(request, *bodies))
+
+    def count_refusal(self, code: int) -> None:
+        self.refusals[code] = self.refusals.get(code, 0) + 1
+
+    def log(self, kind: str, job: Job, text: str, **details: Any) -> None:
+        self.events.append(Event(kind, job.name, text, **details))

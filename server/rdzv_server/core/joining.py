@@ -1,0 +1,261 @@
+"""A Hello: a joiner for a gathering, or a member that is back."""
+
+import hashlib
+import math
+
+from rdzv_proto import limits
+from rdzv_proto.text import duration, printable, rank_ranges
+from rdzv_proto.v1 import member_pb2 as pb
+from rdzv_proto.v1.types_pb2 import Cause, Error
+from rdzv_server.core import endings, liveness, requests, sealing, upkeep, wire, words
+from rdzv_server.core.context import Context, RefusedError
+from rdzv_server.core.model import Gathering, Job, Joiner, Link, Member, Standing, Terms
+
+_GATHERINGS = 64  # Rivals under one job name.
+_DISPLACED = 1024
+_VERSIONS = 16
+_EXPLANATION_LIFE = 0.5  # Thousands of joiners ask at about the same time.
+
+
+def key_of(member_id: bytes) -> bytes:
+    return hashlib.sha256(member_id).digest()[:16]
+
+
+def hello(ctx: Context, link: Link, message: pb.Hello) -> None:
+    # A copy, so that the rest of a large first message is not kept alive with it.
+    join = pb.Join.FromString(message.join.SerializeToString())
+    join.DiscardUnknownFields()
+    _validate(ctx, message.member_id, join)
+    key = key_of(message.member_id)
+    link.job = job = ctx.ledger.jobs.get(join.job)
+    member = job.generation.by_key.get(key) if job and job.generation else None
+    if message.HasField("position") and not ctx.ledger.has_seen(message.position, ctx.taken):
+        raise _state_lost(ctx, message, member)
+    if member is not None:
+        _resume(ctx, link, member, message)
+    elif message.generation:
+        raise _too_late(ctx, job, message)
+    else:
+        link.job = job = job or upkeep.new_job(ctx, join.job)
+        _gather(ctx, link, job, key, join)
+
+
+def _validate(ctx: Context, member_id: bytes, join: pb.Join) -> None:
+    elastic, process = join.elastic, join.process
+    size = elastic.max_size if join.HasField("elastic") else join.world_size
+    names = [join.job, join.run_id, process.host, *process.versions, *process.versions.values()]
+    if not 16 <= len(member_id) <= 64:
+        raise RefusedError(Error.PROTOCOL, "A member id must be 16 to 64 random bytes.")
+    if not join.job:
+        raise RefusedError(Error.JOIN, "The job has no name. Pass job=, or set RDZV_JOB.")
+    if any(len(name.encode()) > limits.NAME_BYTES for name in names):
+        text = f"A job name, run id, host or version may have up to {limits.NAME_BYTES} bytes."
+        raise RefusedError(Error.LIMIT, text)
+    if len(process.versions) > _VERSIONS or len(join.watch) > limits.WATCHED_KEYS:
+        text = f"A join may have up to {_VERSIONS} versions and {limits.WATCHED_KEYS} watched keys."
+        raise RefusedError(Error.LIMIT, text)
+    if oversize := limits.oversize(join.watch):
+        raise RefusedError(Error.LIMIT, oversize)
+    if size > ctx.limits.world_size:
+        raise RefusedError(
+            Error.LIMIT,
+            f"A world of {size} is over the limit of {ctx.limits.world_size}. "
+            "Check the world size, or raise the server's --max-world-size.",
+        )
+    if not all(0 <= time < math.inf for time in (elastic.last_call, join.progress_deadline)):
+        raise RefusedError(Error.JOIN, "The last call and progress deadline must be 0 s or more.")
+    if join.HasField("elastic"):
+        if not 1 <= elastic.min_size <= size:
+            text = f"An elastic job needs 1 <= min <= max nodes, not {elastic.min_size}:{size}."
+            raise RefusedError(Error.JOIN, text)
+    elif join.rank >= size:
+        text = f"Rank {join.rank} is outside a world of {size}. Ranks run from 0 to the size - 1."
+        raise RefusedError(Error.JOIN, text)
+
+
+def _state_lost(ctx: Context, message: pb.Hello, member: Member | None) -> RefusedError:
+    same = message.position.state_id == ctx.ledger.state_id
+    how = "an older copy of its state" if same else "another state, or an empty one"
+    text = (
+        f"The server has lost state that generation {message.generation} of "
+        f"{printable(message.join.job)} has seen: it now runs on {how}."
+    )
+    if member is not None and member.generation.running:
+        # Members that saw less must not be served the older keys either.
+        cause = Cause(kind=Cause.STATE_LOST, summary=text, time_unix=ctx.unix)
+        endings.fail(ctx, member.generation, cause)
+    advice = "Collectives can go on, but the store cannot: start the job again."
+    return RefusedError(Error.STATE_LOST, f"{text} {advice}")
+
+
+def _too_late(ctx: Context, job: Job | None, message: pb.Hello) -> RefusedError:
+    number, name = message.generation, message.join.job
+    if job is not None and job.generation is not None and job.generation.number > number:
+        cause = endings.superseded(ctx, name, number, job.generation)
+        return RefusedError(Error.FENCED, f"{cause.summary} {endings.FENCED_ADVICE}", cause)
+    return RefusedError(
+        Error.FENCED,
+        f"This process is no member of {printable(name)}, generation {number}: that generation "
+        "has finished, or was collected after the retention time. Join again.",
+    )
+
+
+def _resume(ctx: Context, link: Link, member: Member, message: pb.Hello) -> None:
+    if member.standing is Standing.LEFT:
+        ctx.outbox.send(link, wire.LEFT, last=True)
+        return
+    _evict(ctx, member, "This member has opened a newer stream.")
+    if member.generation.running:
+        requests.keep_only(ctx, member, set(message.unanswered))
+    sealing.seat(ctx, member, link, message.join)
+
+
+def _evict(ctx: Context, member: Member, text: str) -> None:
+    if (link := member.link) is not None:
+        link.member = None
+        liveness.detach(ctx, member)
+        ctx.outbox.turn_away(link, Error.FENCED, text)
+
+
+def _gather(ctx: Context, link: Link, job: Job, key: bytes, join: pb.Join) -> None:
+    elastic = join.elastic
+    terms: Terms = (join.run_id, elastic.min_size, elastic.max_size or join.world_size)
+    known = job.gatherings.get(terms)
+    if known is not None and key in known.displaced:
+        raise RefusedError(Error.JOIN, known.displaced[key])
+    if known is None and len(job.gatherings) >= _GATHERINGS:
+        raise RefusedError(
+            Error.LIMIT,
+            f"{printable(job.name)} has {_GATHERINGS} gatherings that differ in run id or world "
+            f"size. Give all ranks of a launch the same ones. {words.see_why(job)}",
+        )
+    earlier_rank = _leave_earlier(ctx, job, join)
+    gathering = known or _open(ctx, job, terms)
+    for other in list(job.gatherings.values()):
+        if key in other.joiners:  # Its old stream, which it has given up.
+            sealing.dismiss(ctx, other, [other.joiners[key]], Error.JOIN, "It has a newer stream.")
+    if not gathering.elastic and join.rank in gathering.ranks:
+        _displace(ctx, gathering.ranks[join.rank], join)
+    job.gatherings[terms] = gathering  # The last two steps may have emptied and so closed it.
+
+    earlier = job.generation
+    undisturbed = earlier is not None and earlier.running and not earlier.left
+    link.joiner = Joiner(key, join, link, gathering, earlier_rank, earlier if undisturbed else None)
+    gathering.joiners[key] = link.joiner
+    gathering.roll, gathering.explained = None, (-math.inf, "")
+    if not gathering.elastic:
+        gathering.ranks[join.rank] = link.joiner
+        _tell_those_behind(ctx, gathering, join)
+    elif earlier_rank is None:
+        gathering.last_call_ends = ctx.now + elastic.last_call
+    if len(job.gatherings) > 1:
+        _warn_of_rivals(ctx, gathering, link, everybody=known is None)
+    sealing.review(ctx, gathering)
+
+
+def _leave_earlier(ctx: Context, job: Job, join: pb.Join) -> int | None:
+    if job.generation is None or not join.previous_member_id:
+        return None
+    member = job.generation.by_key.get(key_of(join.previous_member_id))
+    if member is None:
+        return None
+    _evict(ctx, member, "This process has joined the job again, and so left this generation.")
+    endings.leave(ctx, member, rejoining=True)
+    return member.rank
+
+
+def _open(ctx: Context, job: Job, terms: Terms) -> Gathering:
+    ctx.log("gathering", job, f"{printable(job.name)} is gathering, with {words.terms(terms)}.")
+    return Gathering(job, terms, ctx.now)
+
+
+def _displace(ctx: Context, first: Joiner, join: pb.Join) -> None:
+    gathering = first.gathering
+    text = (
+        f"Rank {join.rank} of {printable(join.job)} was claimed twice: first by "
+        f"({words.process(first.join.process)}), then by ({words.process(join.process)}), which "
+        "takes its place. If both should run, give them different ranks, job names or run ids."
+    )
+    if len(gathering.displaced) >= _DISPLACED:
+        del gathering.displaced[next(iter(gathering.displaced))]
+    gathering.displaced[first.key] = text
+    ctx.log("displaced", gathering.job, text, warning=True)
+    sealing.dismiss(ctx, gathering, [first], Error.JOIN, text)
+
+
+def _tell_those_behind(ctx: Context, gathering: Gathering, join: pb.Join) -> None:
+    earlier = gathering.job.generation
+    if earlier is None or not earlier.running or earlier.terms != gathering.terms:
+        return
+    if earlier.members[join.rank].standing is Standing.LEFT:
+        text = (
+            f"rank {join.rank} ({words.process(join.process)}) has left {words.where(earlier)}, "
+            "and waits for the others to join the next one."
+        )
+        sealing.announce(ctx, earlier, 1, text)
+
+
+def _warn_of_rivals(ctx: Context, gathering: Gathering, newcomer: Link, everybody: bool) -> None:
+    def warn(of: Gathering, links: list[Link]) -> None:
+        notice = wire.message(notices=[pb.Notice(message=_rivals(of))])
+        for link in links:
+            ctx.outbox.send(link, notice)
+
+    if not everybody:
+        warn(gathering, [newcomer])
+        return
+    ctx.log("rivals", gathering.job, _rivals(gathering), warning=True)
+    for each in gathering.job.gatherings.values():
+        warn(each, [joiner.link for joiner in each.joiners.values()])
+
+
+def _rivals(gathering: Gathering) -> str:
+    others = [other for other in gathering.job.gatherings.values() if other is not gathering]
+    if not others:
+        return ""
+    named = words.some(
+        (
+            f"{len(other.joiners)} with {words.terms(other.terms)} "
+            f"(first: {words.process(next(iter(other.joiners.values())).join.process)})"
+            for other in others
+        ),
+        len(others),
+    )
+    return (
+        f"Other processes are gathering for {printable(gathering.job.name)} too, and will never "
+        f"meet those with {words.terms(gathering.terms)}: {named}. "
+        "If they belong to one launch, give them the same world size and run id."
+    )
+
+
+def explain(ctx: Context, gathering: Gathering) -> str:
+    """Why the gathering is not sealed yet."""
+    at, text = gathering.explained
+    if ctx.now - at > _EXPLANATION_LIFE:
+        text = " ".join(filter(None, [_holdup(ctx, gathering), _rivals(gathering)]))
+        gathering.explained = (ctx.now, text)
+    return text
+
+
+def _holdup(ctx: Context, gathering: Gathering) -> str:
+    _, least, most = gathering.terms
+    name, count, roll = printable(gathering.job.name), len(gathering.joiners), gathering.roll
+    if gathering.obstacle:
+        return f"{name} cannot be sealed yet. {gathering.obstacle}"
+    if roll is not None:
+        mute = [(r, j) for r, j in enumerate(roll.called) if j in roll.unanswered]
+        names = (f"rank {rank} ({words.process(j.join.process)})" for rank, j in mute)
+        return (
+            f"Everybody has joined {name}, but the roll call has no answer from "
+            f"{words.some(names, len(mute))}: frozen, or stuck in native code."
+        )
+    if not gathering.elastic:
+        missing = rank_ranges(rank for rank in range(most) if rank not in gathering.ranks)
+        return (
+            f"{count} of {most} ranks have joined {name}. Missing: {missing}. "
+            "Check that they were started, with this job name and endpoint."
+        )
+    if count < least:
+        return f"{count} of at least {least} nodes have joined {name}. Start {least - count} more."
+    left = duration(max(0.0, gathering.last_call_ends - ctx.now))
+    return f"{count} of up to {most} nodes have joined {name}. The last call ends in {left}."

@@ -1,0 +1,144 @@
+"""Reading ahead, under read leases.
+
+- Only values that were set once and never changed are lent. Absence is never lent.
+- A reply to `get` or `wait` brings along more of its key's family, the further a scan goes.
+- Changing a lent value, or fencing the generation, recalls every lease. The job's messages are
+  held until each borrower has answered or its lease has run out, so nobody can learn of the change
+  while somebody could still read the old value.
+- A server that has just started assumes that every member borrowed everything.
+"""
+
+import itertools
+
+from rdzv_server.core import wire
+from rdzv_server.core.context import Context
+from rdzv_server.core.keyspace import family_of
+from rdzv_server.core.model import Family, Generation, Job, Member, Scan, Waiter
+
+READ_LEASE = 1.0  # The longest that a frozen reader can hold up an overwrite.
+_LARGEST_VALUE = 2**20  # Beyond this the bytes cost more than the round trip.
+_WINDOWS = (4 * 2**10, 256 * 2**10, 4 * 2**20)  # Bytes lent by a scan's 1st, 2nd and later reads.
+_SCAN_IDLE = 5.0  # Clients keep expired loans for longer than this, so a scan can renew them.
+_CHANGING = 4096  # Families remembered as not worth lending.
+
+
+def created(ctx: Context, generation: Generation, key: bytes, value: bytes) -> None:
+    """A `set` made a new key."""
+    name = family_of(key)
+    loans = generation.loans
+    if len(value) <= _LARGEST_VALUE and name not in loans.changing:
+        if name not in loans.families:
+            loans.families[name] = Family()
+        family = loans.families[name]
+        family.keys[key] = None
+        family.grew = ctx.now
+
+
+def changed(ctx: Context, generation: Generation, key: bytes) -> None:
+    """An existing key was overwritten or deleted."""
+    loans = generation.loans
+    name = family_of(key)
+    family = loans.families.get(name)
+    if family is not None and key in family.keys:
+        if family.lent:
+            if len(loans.changing) >= _CHANGING:
+                loans.changing.clear()
+            loans.changing.add(name)
+            family.keys.clear()
+            recall(ctx, generation)
+        family.keys.pop(key, None)
+        if not family.keys:
+            del loans.families[name]
+    if loans.inherited:
+        recall(ctx, generation)
+
+
+def lend(ctx: Context, waiter: Waiter) -> wire.Parts:
+    """The loan, if any, to go with the reply to a satisfied `get` or `wait`."""
+    member, generation = waiter.member, waiter.member.generation
+    loans, link = generation.loans, member.link
+    if len(waiter.keys) != 1 or link is None or generation.job.recalls:
+        return []
+    key = waiter.keys[0]
+    name = family_of(key)
+    family = loans.families.get(name)
+    if family is None or key not in family.keys:
+        return []
+    scan = link.scan
+    stale = scan is None or scan.serial != loans.serial or ctx.now - scan.used > _SCAN_IDLE
+    if scan is None or stale or scan.name != name:
+        scan = link.scan = Scan(name, loans.serial, key, ctx.now)
+    scanning = key != scan.last_key
+    scan.reads += scanning
+    scan.last_key, scan.used = key, ctx.now
+    if waiter.call == "get" and not scanning:
+        return []  # A lone `get` has all that it wants, and a lease would only slow a writer.
+    entries = _next_entries(generation, family, scan)
+    if waiter.call == "wait":
+        entries.append(wire.loan_entry(key, generation.keys.values[key]))
+    family.lent = True
+    loans.borrowers[member] = ctx.now + READ_LEASE
+    # The client counts from its send, which was no later than the request's arrival.
+    return wire.loan(loans.serial, ctx.now - waiter.since + READ_LEASE, entries)
+
+
+def _next_entries(generation: Generation, family: Family, scan: Scan) -> wire.Parts:
+    values, encoded = generation.keys.values, family.encoded
+    unencoded = itertools.islice(family.keys, len(encoded), None)
+    room = _WINDOWS[min(scan.reads, len(_WINDOWS) - 1)]
+    start = end = scan.cursor
+    while end < len(family.keys):
+        if end == len(encoded):
+            key = next(unencoded)
+            encoded.append(wire.loan_entry(key, values[key]))
+        room -= len(encoded[end])
+        if room < 0:
+            break
+        end += 1
+    scan.cursor = end
+    return encoded[start:end]
+
+
+def inherit(ctx: Context, generation: Generation) -> None:
+    loans = generation.loans
+    loans.inherited = True
+    loans.borrowers = dict.fromkeys(generation.members, ctx.now + READ_LEASE)
+    for member in generation.left:
+        del loans.borrowers[member]
+
+
+def recall(ctx: Context, generation: Generation) -> None:
+    loans, job = generation.loans, generation.job
+    loans.serial += 1
+    loans.inherited = False
+    message = wire.message(recall=loans.serial)
+    for member, until in loans.borrowers.items():
+        if until > ctx.now:
+            job.recalls[member] = (loans.serial, until)
+            if member.link is not None:
+                ctx.outbox.send_now(member.link, message)
+    loans.borrowers.clear()
+    _expire(ctx, job)
+
+
+def returned(ctx: Context, member: Member, serial: int) -> None:
+    """The member has answered the recall with this serial, which may be an old one."""
+    job = member.generation.job
+    if member in job.recalls and serial >= job.recalls[member][0]:
+        del job.recalls[member]
+        ctx.outbox.release(job)
+
+
+def forgotten(ctx: Context, member: Member) -> None:
+    """The member holds no loan: it has opened a new stream, or has left."""
+    member.generation.loans.borrowers.pop(member, None)
+    returned(ctx, member, serial=2**64)
+
+
+def _expire(ctx: Context, job: Job) -> None:
+    job.recalls = {member: owed for member, owed in job.recalls.items() if owed[1] > ctx.now}
+    if job.recalls:
+        # Not at the first expiry: with thousands of borrowers that would be quadratic.
+        when = min(max(until for _, until in job.recalls.values()), ctx.now + READ_LEASE / 10)
+        ctx.timers.set(("recall", job.name), when, lambda: _expire(ctx, job))
+    ctx.outbox.release(job)

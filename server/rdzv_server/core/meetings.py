@@ -1,0 +1,87 @@
+"""Barrier, all-gather and broadcast: one message from each member, and one reply encoded once.
+
+Arrivals are durable. A member's nth call under a name meets the others' nth.
+"""
+
+from rdzv_proto.text import quoted, size
+from rdzv_proto.v1 import member_pb2 as pb
+from rdzv_proto.v1.journal_pb2 import Wrote
+from rdzv_proto.v1.types_pb2 import Error
+from rdzv_server.core import waits, words
+from rdzv_server.core.context import Context, RefusedError
+from rdzv_server.core.model import Generation, Meeting, Member, Waiter
+from rdzv_server.core.writes import make_room
+
+_CALLS: dict[int, str] = {
+    pb.Meet.BARRIER: "barrier",
+    pb.Meet.ALL_GATHER: "all_gather",
+    pb.Meet.BROADCAST: "broadcast",
+}
+_GATHER_BYTES = 256 * 2**20  # Every member is sent all of it in one message.
+
+
+def meet(ctx: Context, member: Member, request: int, call: pb.Meet) -> None:
+    generation, name = member.generation, call.name
+    rounds = generation.meetings.get(name, {})
+    open_to_it = (n for n, meeting in rounds.items() if member.rank not in meeting.arrivals)
+    number = min(open_to_it, default=0) or max(rounds, default=0) + 1
+    is_source = call.kind == pb.Meet.BROADCAST and call.HasField("value")
+    gives = is_source or call.kind == pb.Meet.ALL_GATHER
+    values = [call.value] if gives else []
+    _check(generation, rounds.get(number), call, gives)
+    make_room(ctx, generation, sum(map(len, values)), number not in rounds)
+    ctx.write(
+        member,
+        request,
+        Wrote.ARRIVE,
+        keys=[name],
+        values=values,
+        round=number,
+        meeting_kind=call.kind,
+    )
+    if request not in member.replies:
+        waits.block(ctx, Waiter(member, request, _CALLS[call.kind], name, ctx.now, round=number))
+        return
+    result = member.replies[request]
+    ctx.reply(member, request, result)
+    for waiter in list(waits.lines(generation, "meeting", name).get(number, ())):
+        waits.unblock(waiter)
+        ctx.reply(waiter.member, waiter.request, result)
+
+
+def _check(generation: Generation, meeting: Meeting | None, call: pb.Meet, gives: bool) -> None:
+    name = quoted(call.name)
+    if call.kind not in _CALLS:
+        raise RefusedError(Error.INVALID, "This server knows no such meeting. Upgrade rdzv-server.")
+    if call.kind == pb.Meet.ALL_GATHER and len(call.value) * generation.size > _GATHER_BYTES:
+        raise RefusedError(
+            Error.LIMIT,
+            f"all_gather {name} of {size(len(call.value))} from each of {generation.size} ranks "
+            f"is over the limit of {size(_GATHER_BYTES)}. Send bulk data through a collective.",
+        )
+    if meeting is None:
+        return
+    if meeting.kind != call.kind:
+        other = words.who(generation.members[next(iter(meeting.arrivals))])
+        raise RefusedError(
+            Error.INVALID,
+            f"This rank called {_CALLS[call.kind]} {name}, where {other} called "
+            f"{_CALLS[meeting.kind]}. All ranks must make the same call under one name.",
+        )
+    if call.kind == pb.Meet.BROADCAST and gives and meeting.values:
+        other = words.who(generation.members[next(iter(meeting.values))])
+        raise RefusedError(
+            Error.INVALID,
+            f"{other} has already given the value of broadcast {name}. "
+            "All other ranks must pass None.",
+        )
+
+
+def restore(ctx: Context, generation: Generation) -> None:
+    """After a restart, those that had arrived are waiting still."""
+    for name, rounds in list(generation.meetings.items()):
+        for number, meeting in list(rounds.items()):
+            for rank, request in list(meeting.arrivals.items()):
+                if meeting.result is None:
+                    member, call = generation.members[rank], _CALLS[meeting.kind]
+                    waits.block(ctx, Waiter(member, request, call, name, ctx.now, round=number))

@@ -1,0 +1,140 @@
+"""One message from a stream, field by field, and the stream's end."""
+
+from rdzv_proto import limits
+from rdzv_proto.text import size
+from rdzv_proto.v1 import member_pb2 as pb
+from rdzv_proto.v1.types_pb2 import Error, Inspection, Progress
+from rdzv_server.core import (
+    endings,
+    joining,
+    liveness,
+    loans,
+    requests,
+    sealing,
+    waits,
+    wire,
+    words,
+)
+from rdzv_server.core.context import Context, RefusedError
+from rdzv_server.core.model import Joiner, Link, Member
+
+_PROGRESS_BYTES = 16 * 2**10
+_INSPECTION_BYTES = 256 * 2**10
+_EXPLAINED = 16  # Notices a message: each costs a look at the whole generation.
+_UNREAD_SLACK = 32 * 2**20  # Past the limit a stream gets small errors; past this too, none.
+
+
+def receive(ctx: Context, link: Link, message: pb.ClientMessage, welcome: wire.Parts) -> None:
+    if link.closing:
+        if link.member is not None and message.recalled:
+            loans.returned(ctx, link.member, message.recalled)
+        return
+    known = link.member is not None or link.joiner is not None
+    if message.HasField("hello") == known:
+        text = "A stream must start with a Hello, and have no second one."
+        raise RefusedError(Error.PROTOCOL, text)
+    if not known:
+        ctx.outbox.send_now(link, welcome)
+        joining.hello(ctx, link, message.hello)
+    if link.member is not None:
+        _from_member(ctx, link, link.member, message)
+    elif link.joiner is not None:
+        _from_joiner(ctx, link.joiner, message)
+
+
+def _from_joiner(ctx: Context, joiner: Joiner, message: pb.ClientMessage) -> None:
+    gathering = joiner.gathering
+    if message.requests:
+        raise RefusedError(Error.PROTOCOL, "A request came before the seal. Wait for Sealed.")
+    if message.HasField("leave"):
+        ctx.outbox.send(joiner.link, wire.LEFT, last=True)
+        release(ctx, joiner.link)
+    elif 0 in message.cancel:
+        text = f"{joining.explain(ctx, gathering)} {words.see_why(gathering.job)}"
+        raise RefusedError(Error.TIMEOUT, text)
+    else:
+        if 0 in message.explain:
+            _notify(ctx, joiner.link, joining.explain(ctx, gathering))
+        if message.roll_answer:
+            sealing.answered(ctx, joiner, message.roll_answer)
+
+
+def _from_member(ctx: Context, link: Link, member: Member, message: pb.ClientMessage) -> None:
+    liveness.heard(ctx, member)
+    _check_volume(ctx, link, message)
+    for number in message.acked:
+        member.replies.pop(number, None)
+    for request in message.requests:
+        if request.id <= link.last_request:
+            text = f"Request {request.id} came after {link.last_request}. Numbers must rise from 1."
+            raise RefusedError(Error.PROTOCOL, text)
+        link.last_request = request.id
+        requests.handle(ctx, link, member, request)
+    for number in message.cancel:
+        requests.cancel(ctx, member, number)
+    for number in message.explain[:_EXPLAINED]:
+        if waiter := member.waiters.get(number):
+            _notify(ctx, link, waits.explain(ctx, waiter))
+    if message.HasField("heartbeat"):
+        _heartbeat(ctx, member, message.heartbeat)
+    if message.recalled:
+        loans.returned(ctx, member, message.recalled)
+    if message.HasField("inspection") and message.inspection.ByteSize() <= _INSPECTION_BYTES:
+        member.inspection = Inspection.FromString(message.inspection.SerializeToString())
+    if message.HasField("leave"):
+        _leave(ctx, link, member, message.leave)
+
+
+def _check_volume(ctx: Context, link: Link, message: pb.ClientMessage) -> None:
+    most = limits.REQUESTS_PER_MESSAGE
+    if len(message.requests) > most or max(len(message.acked), len(message.cancel)) > 16 * most:
+        text = f"A message may carry {most} requests, and {16 * most} acks or cancels. Split it."
+        raise RefusedError(Error.PROTOCOL, text)
+    if message.requests and link.unread > 2 * ctx.limits.unread_bytes + _UNREAD_SLACK:
+        raise RefusedError(
+            Error.LIMIT,
+            f"This member has left over {size(ctx.limits.unread_bytes)} of replies unread, and "
+            "has gone on sending. Read them, or raise the server's --max-unread-bytes.",
+        )
+
+
+def _notify(ctx: Context, link: Link, text: str) -> None:
+    if link.unread <= ctx.limits.unread_bytes:
+        ctx.outbox.send(link, wire.message(notices=[pb.Notice(message=text)]))
+
+
+def _heartbeat(ctx: Context, member: Member, heartbeat: pb.Heartbeat) -> None:
+    member.busy = heartbeat.busy
+    if heartbeat.HasField("progress") and heartbeat.progress != member.progress:
+        encoded = heartbeat.progress.SerializeToString()
+        if len(encoded) <= _PROGRESS_BYTES:
+            member.progress = Progress.FromString(encoded)
+            member.moved = member.generation.moved = ctx.now
+
+
+def _leave(ctx: Context, link: Link, member: Member, leave: pb.Leave) -> None:
+    loans.forgotten(ctx, member)
+    if leave.HasField("failure"):
+        endings.report(ctx, member, leave.failure)
+    else:
+        endings.leave(ctx, member)
+    ctx.outbox.send(link, wire.LEFT, last=True)
+    release(ctx, link)
+
+
+def release(ctx: Context, link: Link) -> None:
+    """The stream speaks for its joiner or member no longer."""
+    if (joiner := link.joiner) is not None:
+        sealing.remove(ctx, joiner)
+        sealing.review(ctx, joiner.gathering)
+    if (member := link.member) is not None:
+        link.member = None
+        generation = member.generation
+        if generation is not generation.job.generation:
+            member.link = None  # It was fenced.
+            return
+        liveness.detach(ctx, member)
+        endings.note_gone(ctx, member)
+        if generation.running and not generation.connected:
+            text = f"{words.where(generation)}, is lost: none of its ranks is in contact."
+            ctx.log("lost", generation.job, text, warning=True)

@@ -1,0 +1,154 @@
+"""Calls that change nothing, and waking them when a key appears."""
+
+import itertools
+
+from rdzv_proto.text import quoted
+from rdzv_proto.v1 import member_pb2 as pb
+from rdzv_proto.v1.types_pb2 import Error
+from rdzv_server.core import loans, waits, wire
+from rdzv_server.core.context import Context
+from rdzv_server.core.keyspace import counter, family_of
+from rdzv_server.core.model import Family, Generation, Member, Poll, Waiter
+
+_REPLY_BYTES = 16 * 2**20  # A `get` of more is answered in part, and the client asks for the rest.
+_POLL_GAP = 5.0  # Reads of one key that are further apart than this are not polling.
+# While many ranks each write one key of a family, a scanning reader would be woken once a key.
+_BURST_WORLD = 16  # In smaller worlds that costs less than any delay.
+_BURST_PAUSE = 0.01  # So the reply waits until the writes pause for this long,
+_BURST_LONGEST = 0.1  # or the family has a key a rank, or this much time has passed.
+
+
+def get(ctx: Context, member: Member, request: int, call: pb.Keys) -> None:
+    keys = list(call.keys)
+    if len(keys) == 1:
+        polled(ctx, member, "get", keys[0])
+    _look(ctx, Waiter(member, request, "get", b"", ctx.now, keys))
+
+
+def wait(ctx: Context, member: Member, request: int, call: pb.Keys) -> None:
+    _look(ctx, Waiter(member, request, "wait", b"", ctx.now, list(call.keys)))
+
+
+def check(ctx: Context, member: Member, request: int, call: pb.Keys) -> None:
+    keys = member.generation.keys
+    missing = next((key for key in call.keys if key not in keys), None)
+    if missing is None:
+        member.poll = None
+    else:
+        polled(ctx, member, "check", missing)
+    ctx.reply(member, request, wire.body(number=int(missing is None)))
+
+
+def count_keys(ctx: Context, member: Member, request: int, call: pb.Nothing) -> None:
+    ctx.reply(member, request, wire.body(number=len(member.generation.keys.values)))
+
+
+def list_keys(ctx: Context, member: Member, request: int, call: pb.Nothing) -> None:
+    ctx.reply(member, request, wire.body(values=member.generation.keys.values))
+
+
+def queue_len(ctx: Context, member: Member, request: int, call: pb.Key) -> None:
+    length = len(member.generation.keys.queues.get(call.key, ()))
+    ctx.reply(member, request, wire.body(number=length))
+
+
+def wait_count(ctx: Context, member: Member, request: int, call: pb.WaitCount) -> None:
+    count = counter(member.generation.keys.values.get(call.key, b"0"))
+    if count is None:
+        text = f"Cannot use {quoted(call.key)} as a barrier: it holds text. Use another key."
+        ctx.reply(member, request, wire.refusal(Error.INVALID, text))
+    elif count >= call.at_least:
+        ctx.reply(member, request, wire.OK)
+    else:
+        waiter = Waiter(member, request, "wait_count", call.key, ctx.now)
+        waiter.at_least, waiter.everyone = call.at_least, call.everyone
+        waits.block(ctx, waiter)
+
+
+def polled(ctx: Context, member: Member, call: str, key: bytes) -> None:
+    poll = member.poll
+    if poll is not None and poll.key == key and ctx.now - poll.last < _POLL_GAP:
+        poll.last = ctx.now
+    else:
+        member.poll = Poll(call, key, ctx.now, ctx.now)
+
+
+def polling(ctx: Context, member: Member) -> Poll | None:
+    poll = member.poll
+    return poll if poll and poll.since < poll.last > ctx.now - _POLL_GAP else None
+
+
+def wake(ctx: Context, generation: Generation, key: bytes) -> None:
+    """The key was written."""
+    for waiter in list(waits.lines(generation, "key", key).get(None, ())):
+        waits.unblock(waiter)
+        _look(ctx, waiter)
+    if barriers := waits.lines(generation, "wait_count", key):
+        count = counter(generation.keys.values.get(key, b""))
+        for line in list(barriers.values()):
+            if count is not None and count >= next(iter(line)).at_least:
+                for waiter in list(line):
+                    waits.unblock(waiter)
+                    ctx.reply(waiter.member, waiter.request, wire.OK)
+
+
+def _look(ctx: Context, waiter: Waiter, may_defer: bool = True) -> None:
+    """Answers the waiter, or blocks it on its first missing key."""
+    existing, keys = waiter.member.generation.keys, waiter.keys
+    # Those found earlier are looked at again last: one may have been deleted since.
+    for index in itertools.chain(range(waiter.found, len(keys)), range(waiter.found)):
+        if keys[index] not in existing:
+            waiter.found, waiter.key = index, keys[index]
+            waits.block(ctx, waiter)
+            return
+    if not (may_defer and _defer(ctx, waiter)):
+        _answer(ctx, waiter)
+
+
+def _answer(ctx: Context, waiter: Waiter) -> None:
+    result = wire.OK
+    if waiter.call == "get":
+        stored, values, room = waiter.member.generation.keys.values, [], _REPLY_BYTES
+        for key in waiter.keys:
+            values.append(stored.get(key, b""))  # TCPStore reads a queue's name as empty.
+            room -= len(values[-1])
+            if room <= 0:
+                break
+        result = wire.body(values=values)
+    ctx.reply(waiter.member, waiter.request, result, *loans.lend(ctx, waiter))
+
+
+def _defer(ctx: Context, waiter: Waiter) -> bool:
+    member, generation = waiter.member, waiter.member.generation
+    scan = member.link and member.link.scan
+    if generation.size < _BURST_WORLD or not scan or len(waiter.keys) != 1:
+        return False
+    key = waiter.keys[0]
+    family = generation.loans.families.get(scan.name)
+    if family is None or key == scan.last_key or family_of(key) != scan.name:
+        return False
+    if len(family.keys) >= generation.size or ctx.now >= family.grew + _BURST_PAUSE:
+        return False
+    waiter.key = key
+    member.waiters[waiter.request] = waiter
+    family.deferred.append(waiter)
+    if len(family.deferred) == 1:
+        _end_burst(ctx, generation, family, latest=ctx.now + _BURST_LONGEST)
+    return True
+
+
+def _end_burst(ctx: Context, generation: Generation, family: Family, latest: float) -> None:
+    due = min(family.grew + _BURST_PAUSE, latest)
+    if ctx.now < due and len(family.keys) < generation.size:
+        ctx.timers.set(family, due, lambda: _end_burst(ctx, generation, family, latest))
+        return
+    deferred, family.deferred = family.deferred, []
+    for waiter in deferred:
+        hurry(ctx, waiter)
+
+
+def hurry(ctx: Context, waiter: Waiter) -> None:
+    """Answers a read that is only being deferred. One that is blocked stays blocked."""
+    if waiter.call in ("get", "wait") and waiter.member.waiters.get(waiter.request) is waiter:
+        waits.unblock(waiter)
+        _look(ctx, waiter, may_defer=False)

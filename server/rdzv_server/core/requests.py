@@ -1,0 +1,116 @@
+"""What every request goes through before its call: order, retries, limits and failure."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from rdzv_proto import limits
+from rdzv_proto.text import quoted, size
+from rdzv_proto.v1 import member_pb2 as pb
+from rdzv_proto.v1.types_pb2 import Error
+from rdzv_server.core import locks, meetings, reads, waits, wire, writes
+from rdzv_server.core.context import Context, RefusedError
+from rdzv_server.core.model import Link, Member
+
+_Fields = Callable[[Any], Sequence[bytes]]
+
+
+class _Call(NamedTuple):
+    run: Callable[[Context, Member, int, Any], None]
+    keys: _Fields = lambda call: (call.key,)
+    values: _Fields = lambda call: ()
+    doing: str = ""  # For a call that a failed generation refuses: what the rank was doing.
+
+
+def _keys(call: Any) -> Sequence[bytes]:
+    return call.keys  # type: ignore[no-any-return]
+
+
+def _name(call: Any) -> Sequence[bytes]:
+    return (call.name,)
+
+
+def _value(call: Any) -> Sequence[bytes]:
+    return (call.value,)
+
+
+CALLS = {
+    "get": _Call(reads.get, _keys),
+    "wait": _Call(reads.wait, _keys),
+    "check": _Call(reads.check, _keys),
+    "count_keys": _Call(reads.count_keys, lambda call: ()),
+    "list_keys": _Call(reads.list_keys, lambda call: ()),
+    "queue_len": _Call(reads.queue_len),
+    "wait_count": _Call(reads.wait_count),
+    "set": _Call(writes.set_, _keys, lambda call: call.values, "setting"),
+    "add": _Call(writes.add, doing="adding to"),
+    "append": _Call(writes.append, values=_value, doing="appending to"),
+    "compare_set": _Call(writes.compare_set, values=lambda call: (call.desired,), doing="setting"),
+    "delete": _Call(writes.delete, doing="deleting"),
+    "queue_push": _Call(writes.queue_push, values=_value, doing="pushing to queue"),
+    "queue_pop": _Call(writes.queue_pop, doing="waiting for an item in queue"),
+    "meet": _Call(meetings.meet, _name, _value, "waiting for the others at"),
+    "lock": _Call(locks.lock, _name, doing="waiting for lock"),
+    "unlock": _Call(locks.unlock, lambda call: (call.lock.name,)),
+}
+
+
+def handle(ctx: Context, link: Link, member: Member, request: pb.Request) -> None:
+    number = request.id
+    if number in member.replies:
+        ctx.reply(member, number, member.replies[number])
+    elif number not in member.waiters:
+        try:
+            _run(ctx, link, member, request)
+        except RefusedError as refused:
+            ctx.count_refusal(refused.code)
+            ctx.reply(member, number, wire.refusal(refused.code, refused.text))
+
+
+def _run(ctx: Context, link: Link, member: Member, request: pb.Request) -> None:
+    name = request.WhichOneof("call")
+    if name is None:
+        text = f"Request {request.id} holds no call that this server knows. Upgrade rdzv-server."
+        raise RefusedError(Error.INVALID, text)
+    ctx.requests[name] = ctx.requests.get(name, 0) + 1
+    rule, call = CALLS[name], getattr(request, name)
+    keys = rule.keys(call)
+    if oversize := limits.oversize(keys, rule.values(call)):
+        raise RefusedError(Error.LIMIT, oversize)
+    if name != "unlock":
+        _check_backlog(ctx, link, member)
+    generation = member.generation
+    if rule.doing and not generation.running:
+        doing = f"{rule.doing} {quoted(keys[0] if keys else b'')}"
+        waits.peer_failed(ctx, member, request.id, generation.summary.cause, doing)
+    else:
+        rule.run(ctx, member, request.id, call)
+
+
+def _check_backlog(ctx: Context, link: Link, member: Member) -> None:
+    if len(member.waiters) + len(member.replies) >= ctx.limits.pending_requests:
+        raise RefusedError(
+            Error.LIMIT,
+            f"Rank {member.rank} has {ctx.limits.pending_requests} calls pending, which is the "
+            "limit. Make fewer at once, or raise the server's --max-pending-requests.",
+        )
+    if link.unread > ctx.limits.unread_bytes:
+        raise RefusedError(
+            Error.LIMIT,
+            f"Rank {member.rank} has over {size(ctx.limits.unread_bytes)} of replies that it has "
+            "not read. Make fewer calls at once, or raise the server's --max-unread-bytes.",
+        )
+
+
+def cancel(ctx: Context, member: Member, request: int) -> None:
+    if waiter := member.waiters.get(request):
+        reads.hurry(ctx, waiter)
+    if waiter := member.waiters.get(request):
+        waits.cancel(ctx, waiter)
+
+
+def keep_only(ctx: Context, member: Member, unanswered: set[int]) -> None:
+    """On a new stream: the client has the other replies, or has given up on them."""
+    member.replies = {n: reply for n, reply in member.replies.items() if n in unanswered}
+    for waiter in list(member.waiters.values()):
+        if waiter.request not in unanswered:
+            waits.withdraw(ctx, waiter)

@@ -1,0 +1,103 @@
+"""The shortest list of records that rebuilds a ledger."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+from rdzv_proto.v1.journal_pb2 import Began, Born, Departed, Entry, Owed, Record, Wrote
+from rdzv_server.core.ledger import Ledger
+from rdzv_server.core.model import Generation, Standing
+
+_PIECE_BYTES = 2**20
+_KEYS_PER_RECORD = 1024
+
+
+def capture(ledger: Ledger) -> Iterator[bytes]:
+    """Encoded entries for the state as of this call. They may be drawn later, in another thread.
+
+    Values are not copied now, only referred to, so that a large state does not hold up the server.
+    """
+    head = [
+        Record(began=Began(state_id=ledger.state_id, epoch=epoch, after_commit=before))
+        for epoch, before in ledger.epochs.items()
+    ]
+    parts: list[Iterable[Record]] = [head, [Record(high_water=ledger.high_water)]]
+    for name, job in ledger.jobs.items():
+        if job.generation is not None:
+            parts.append([Record(job=name, past=summary) for summary in job.history])
+            parts += _generation(name, job.generation)
+    return _pieces(itertools.chain.from_iterable(parts))
+
+
+def _generation(job: str, generation: Generation) -> list[Iterable[Record]]:
+    members = [Born.Member(key=m.key, process=m.process) for m in generation.members]
+    deadline = generation.progress_deadline
+    born = Born(summary=generation.summary, members=members, progress_deadline=deadline)
+    if not members:
+        return [[Record(job=job, born=born)]]
+    writes = [
+        Wrote(effect=Wrote.LOCK, keys=lock, rank=rank, request=ticket)
+        for lock, (rank, ticket) in generation.holders.items()
+    ]
+    writes += _arrivals(generation)
+    records = [Record(job=job, born=born), *(Record(job=job, wrote=w) for w in writes)]
+    records += [Record(job=job, owed=owed) for owed in _owed(generation)]
+    records += [
+        Record(job=job, departed=Departed(rank=m.rank, death=m.death))
+        for m in generation.members
+        if m.standing is not Standing.PRESENT
+    ]
+    queues = {key: list(queue) for key, queue in generation.keys.queues.items()}
+    return [records, _keys(job, dict(generation.keys.values), queues)]
+
+
+def _arrivals(generation: Generation) -> Iterator[Wrote]:
+    for name, rounds in generation.meetings.items():
+        for number, meeting in rounds.items():
+            for rank, request in meeting.arrivals.items():
+                yield Wrote(
+                    effect=Wrote.ARRIVE,
+                    keys=[name],
+                    values=[meeting.values[rank]] if rank in meeting.values else [],
+                    rank=rank,
+                    request=request,
+                    round=number,
+                    meeting_kind=meeting.kind,
+                )
+
+
+def _owed(generation: Generation) -> Iterable[Owed]:
+    by_reply: dict[bytes, Owed] = {}  # An all-gather's result is stored once, not once a member.
+    for member in generation.members:
+        for request, reply in member.replies.items():
+            if reply not in by_reply:
+                by_reply[reply] = Owed(reply=reply)
+            by_reply[reply].ranks.append(member.rank)
+            by_reply[reply].requests.append(request)
+    return by_reply.values()
+
+
+def _keys(
+    job: str, values: dict[bytes, bytes], queues: dict[bytes, list[bytes]]
+) -> Iterator[Record]:
+    batch: dict[bytes, bytes] = {}
+    size = 0
+    for count, (key, value) in enumerate(values.items(), 1):
+        batch[key] = value
+        size += len(key) + len(value)
+        if size >= _PIECE_BYTES or len(batch) == _KEYS_PER_RECORD or count == len(values):
+            yield Record(job=job, wrote=Wrote(effect=Wrote.PUT, keys=batch, values=batch.values()))
+            batch, size = {}, 0
+    for key, items in queues.items():
+        for item in items:
+            yield Record(job=job, wrote=Wrote(effect=Wrote.PUSH, keys=[key], values=[item]))
+
+
+def _pieces(records: Iterable[Record]) -> Iterator[bytes]:
+    piece = bytearray()
+    for record in records:
+        piece += Entry(records=[record]).SerializeToString()
+        if len(piece) >= _PIECE_BYTES:
+            yield bytes(piece)
+            piece.clear()
+    if piece:
+        yield bytes(piece)

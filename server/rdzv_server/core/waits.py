@@ -1,0 +1,164 @@
+"""Blocked calls: where they are kept, and every way in which one ends without its result.
+
+The server has no time-outs. A client cancels at its own deadline, and gets either the result that
+was already on its way or a TIMEOUT that says who is missing.
+"""
+
+from rdzv_proto.text import duration, quoted, rank_ranges
+from rdzv_proto.v1.journal_pb2 import Wrote
+from rdzv_proto.v1.types_pb2 import Cause, Error
+from rdzv_server.core import wire, words
+from rdzv_server.core.context import Context
+from rdzv_server.core.model import Generation, Member, Standing, Waiter
+
+MEETINGS = ("barrier", "all_gather", "broadcast")
+_SHELF = {"get": "key", "wait": "key", **dict.fromkeys(MEETINGS, "meeting")}
+_DESCRIBED = 256  # Members looked at for one message: thousands may time out together.
+
+
+def _place(waiter: Waiter) -> tuple[tuple[str, bytes], object]:
+    """What it waits on, and which of the lines there it stands in."""
+    line = waiter.at_least or waiter.round or waiter.host or None
+    return (_SHELF.get(waiter.call, waiter.call), waiter.key), line
+
+
+def lines(generation: Generation, shelf: str, key: bytes) -> dict[object, dict[Waiter, None]]:
+    """Those that wait on a key, a meeting, or by another call's name; each line oldest first."""
+    return generation.blocked.get((shelf, key), {})
+
+
+def block(ctx: Context, waiter: Waiter) -> None:
+    generation = waiter.member.generation
+    if not generation.running:
+        refuse(ctx, waiter, generation.summary.cause)
+        return
+    on, line = _place(waiter)
+    generation.blocked.setdefault(on, {}).setdefault(line, {})[waiter] = None
+    waiter.member.waiters[waiter.request] = waiter
+    if generation.left and (deserter := _deserter(waiter)):
+        give_up(ctx, waiter, deserter)
+
+
+def unblock(waiter: Waiter) -> None:
+    waiter.member.waiters.pop(waiter.request, None)
+    blocked = waiter.member.generation.blocked
+    on, line = _place(waiter)
+    if waiter in blocked.get(on, {}).get(line, ()):
+        del blocked[on][line][waiter]
+        if not blocked[on][line]:
+            del blocked[on][line]
+            if not blocked[on]:
+                del blocked[on]
+
+
+def withdraw(ctx: Context, waiter: Waiter) -> None:
+    """Takes the call back as if it had not been made."""
+    unblock(waiter)
+    if waiter.call in MEETINGS:
+        ctx.write(
+            waiter.member, waiter.request, Wrote.WITHDRAW, keys=[waiter.key], round=waiter.round
+        )
+
+
+def disconnect(member: Member) -> None:
+    """It will send its calls again. Its place at a meeting or a lock is kept meanwhile."""
+    for waiter in list(member.waiters.values()):
+        if waiter.call not in MEETINGS and waiter.call != "lock":
+            unblock(waiter)
+
+
+def cancel(ctx: Context, waiter: Waiter) -> None:
+    text = explain(ctx, waiter)
+    withdraw(ctx, waiter)
+    ctx.count_refusal(Error.TIMEOUT)
+    ctx.reply(waiter.member, waiter.request, wire.refusal(Error.TIMEOUT, text))
+
+
+def explain(ctx: Context, waiter: Waiter) -> str:
+    """What it waits for, and the state of those that could provide it."""
+    member, generation = waiter.member, waiter.member.generation
+    text = (
+        f"rank {member.rank} of {words.where(generation)}, is waiting for {words.awaited(waiter)}."
+    )
+    if waiter.call in MEETINGS:
+        arrivals = generation.meetings[waiter.key][waiter.round].arrivals
+        others = [m for m in generation.members if m.rank not in arrivals]
+        text += f" Missing: {rank_ranges(m.rank for m in others)}."
+    elif waiter.call == "lock":
+        others = [generation.members[generation.holders[waiter.key, waiter.host][0]]]
+        text += f" It is held by rank {others[0].rank}."
+    else:
+        others = [m for m in generation.members if not m.waiters] or generation.members
+        others = [m for m in others if m is not member]
+    if others:
+        shown = "" if len(others) <= _DESCRIBED else f" (the first {_DESCRIBED} of {len(others)})"
+        text += f" State{shown}: {words.states(ctx, others[:_DESCRIBED])}."
+    return f"{text} {words.see_why(generation.job)}"
+
+
+def refuse(ctx: Context, waiter: Waiter, cause: Cause) -> None:
+    unblock(waiter)
+    peer_failed(ctx, waiter.member, waiter.request, cause, f"waiting for {words.awaited(waiter)}")
+
+
+def peer_failed(ctx: Context, member: Member, request: int, cause: Cause, doing: str) -> None:
+    this = "That is this rank, which" if member.death == cause else "This rank"
+    text = f"{cause.summary} {this} was {doing}. {words.see_why(member.generation.job)}"
+    ctx.count_refusal(Error.PEER_FAILED)
+    ctx.reply(
+        member, request, wire.body(error=Error(code=Error.PEER_FAILED, message=text, cause=cause))
+    )
+
+
+def refuse_all(ctx: Context, generation: Generation) -> None:
+    for member in generation.members:
+        for waiter in list(member.waiters.values()):
+            refuse(ctx, waiter, generation.summary.cause)
+
+
+def member_left(ctx: Context, generation: Generation) -> None:
+    """Ends the waits that needed every member."""
+    for (shelf, _), by_line in list(generation.blocked.items()):
+        if shelf in ("meeting", "wait_count"):
+            for line in list(by_line.values()):
+                if deserter := _deserter(next(iter(line))):
+                    for waiter in list(line):
+                        give_up(ctx, waiter, deserter)
+
+
+def _deserter(waiter: Waiter) -> Member | None:
+    generation = waiter.member.generation
+    if waiter.everyone:
+        return generation.left[0]
+    if waiter.call in ("barrier", "all_gather"):
+        arrivals = generation.meetings[waiter.key][waiter.round].arrivals
+        return next((m for m in generation.left if m.rank not in arrivals), None)
+    return None
+
+
+def end_deadlock(ctx: Context, generation: Generation) -> None:
+    """With a member gone for good and all the rest blocked for a lease, nobody can write."""
+    long_ago = ctx.now - ctx.timing.lease_ttl
+    for member in generation.members:
+        if member.standing is Standing.PRESENT:
+            oldest = min((w.since for w in member.waiters.values()), default=ctx.now)
+            if member.busy or member.link is None or oldest > long_ago:
+                return
+    reason = f", and all the others have been blocked for {duration(ctx.timing.lease_ttl)}"
+    for member in generation.members:
+        for waiter in list(member.waiters.values()):
+            give_up(ctx, waiter, generation.left[0], reason)
+
+
+def give_up(ctx: Context, waiter: Waiter, deserter: Member, reason: str = "") -> None:
+    reason = reason or f" without reaching {quoted(waiter.key)}"
+    cause = Cause(
+        kind=Cause.LEFT,
+        rank=deserter.rank,
+        host=deserter.process.host,
+        pid=deserter.process.pid,
+        summary=f"{words.subject(deserter)} left{reason}.",
+        time_unix=ctx.unix,
+    )
+    withdraw(ctx, waiter)
+    refuse(ctx, waiter, cause)

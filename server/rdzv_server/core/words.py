@@ -1,0 +1,114 @@
+"""The sentences that errors, warnings and the log share. Each says who, what and what to do."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+
+from rdzv_proto.text import duration, listed, printable, quoted, rank_ranges
+from rdzv_proto.v1.admin_pb2 import MemberStatus
+from rdzv_proto.v1.types_pb2 import Process
+from rdzv_server.core.context import Context
+from rdzv_server.core.model import Generation, Job, Member, Standing, Terms, Waiter
+
+_NAMED = 4  # A sentence names this many processes, and counts the rest.
+
+
+def process(of: Process) -> str:
+    return f"{printable(of.host)}, pid {of.pid}"
+
+
+def who(member: Member) -> str:
+    return f"rank {member.rank} ({process(member.process)})"
+
+
+def some(names: Iterable[str], total: int) -> str:
+    shown = [name for name, _ in zip(names, range(_NAMED), strict=False)]
+    return listed(shown + [f"{total - len(shown)} more"] * (total > len(shown)))
+
+
+def several(members: Sequence[Member]) -> str:
+    return some(map(who, members), len(members))
+
+
+def where(generation: Generation) -> str:
+    return f"{printable(generation.job.name)}, generation {generation.number}"
+
+
+def subject(member: Member) -> str:
+    return f"{who(member)} of {where(member.generation)},"
+
+
+def command(verb: str, job: Job) -> str:
+    return f"`rdzv {verb} {shlex.quote(printable(job.name))}`"
+
+
+def see_why(job: Job) -> str:
+    return f"See {command('why', job)}."
+
+
+def terms(of: Terms) -> str:
+    run_id, least, most = of
+    size = f"{least} to {most} nodes" if least else f"world size {most}"
+    return f"{size}, run id {quoted(run_id)}" if run_id else f"{size}, no run id"
+
+
+def awaited(waiter: Waiter) -> str:
+    name = quoted(waiter.key)
+    if waiter.call in ("get", "wait"):
+        keys = waiter.member.generation.keys
+        others = sum(key not in keys for key in waiter.keys) - 1
+        return f"{name} and {others} more key{'s' * (others > 1)}" if others > 0 else name
+    if waiter.call == "queue_pop":
+        return f"an item in queue {name}"
+    if waiter.call == "wait_count":
+        count = printable(waiter.member.generation.keys.values.get(waiter.key, b"0"), 20)
+        return f"barrier {name} ({count} of {waiter.at_least} have arrived)"
+    return f"{waiter.call} {name}"
+
+
+def state(ctx: Context, member: Member) -> "MemberStatus.State":
+    if member.standing is Standing.LEFT:
+        return MemberStatus.LEFT
+    if member.standing is Standing.DEAD:
+        return MemberStatus.DEAD
+    if member.link is None:
+        return MemberStatus.AWAY
+    overdue = ctx.now - member.heard > 2 * ctx.timing.heartbeat_interval
+    return MemberStatus.STALLED if overdue else MemberStatus.ALIVE
+
+
+def states(ctx: Context, members: Iterable[Member]) -> str:
+    """'rank 1 (gpu-07, pid 4412): alive, not waiting in the store; ranks 2-7: left'."""
+    groups: dict[str, list[Member]] = {}
+    for member in members:
+        groups.setdefault(_doing(ctx, member), []).append(member)
+    ordered = sorted(groups.items(), key=lambda group: len(group[1]))
+    parts = [
+        f"{who(group[0]) if len(group) == 1 else rank_ranges(m.rank for m in group)}: {doing}"
+        for doing, group in ordered[: 2 * _NAMED]
+    ]
+    return "; ".join(parts + ["and others"] * (len(ordered) > len(parts)))
+
+
+def _doing(ctx: Context, member: Member) -> str:
+    now = state(ctx, member)
+    if now == MemberStatus.ALIVE:
+        waiter = next(iter(member.waiters.values()), None)
+        return f"waiting for {quoted(waiter.key)}" if waiter else "alive, not waiting in the store"
+    if now == MemberStatus.STALLED:
+        return f"stalled or frozen, no heartbeat for {duration(round(ctx.now - member.heard))}"
+    return {MemberStatus.LEFT: "left", MemberStatus.DEAD: "dead"}.get(now, "not connected")
+
+
+def version_differences(processes: Sequence[Process]) -> str:
+    """Empty if all ranks that report a component report the same version of it."""
+    found: dict[str, dict[str, list[int]]] = {}
+    for rank, one in enumerate(processes):
+        for name, version in one.versions.items():
+            found.setdefault(name, {}).setdefault(version, []).append(rank)
+    sentences = []
+    for name, versions in sorted(found.items())[: 2 * _NAMED]:
+        if len(versions) > 1:
+            rarest_first = sorted(versions.items(), key=lambda item: len(item[1]))
+            each = (f"{printable(v)} on {rank_ranges(ranks)}" for v, ranks in rarest_first)
+            sentences.append(f"{printable(name)} is {some(each, len(versions))}")
+    return "; ".join(sentences)

@@ -1,0 +1,152 @@
+"""Calls that change keys and queues, with TCPStore's results.
+
+Each is recorded together with its reply, so that a retry gets that reply and has no second effect.
+"""
+
+from collections.abc import Sequence
+
+from rdzv_proto.text import printable, quoted, size
+from rdzv_proto.v1 import member_pb2 as pb
+from rdzv_proto.v1.journal_pb2 import Wrote
+from rdzv_proto.v1.types_pb2 import Error
+from rdzv_server.core import loans, reads, waits, wire, words
+from rdzv_server.core.context import Context, RefusedError
+from rdzv_server.core.keyspace import INT64_MIN, counter
+from rdzv_server.core.model import Generation, Member, Waiter
+
+
+def make_room(ctx: Context, generation: Generation, new_bytes: int, new_keys: int) -> None:
+    keys, limits = generation.keys, ctx.limits
+    if (
+        new_bytes > 0
+        and keys.bytes + generation.meeting_bytes + new_bytes > limits.generation_bytes
+    ):
+        limit = f"{size(limits.generation_bytes)}", "--max-generation-bytes"
+    elif new_keys and _key_count(generation) + new_keys > limits.generation_keys:
+        limit = f"{limits.generation_keys} keys", "--max-generation-keys"
+    else:
+        return
+    raise RefusedError(
+        Error.LIMIT,
+        f"This write would take {words.where(generation)}, past its limit of {limit[0]}. "
+        f"Delete keys that are no longer needed, or raise the server's {limit[1]}.",
+    )
+
+
+def _key_count(generation: Generation) -> int:
+    keys = generation.keys
+    return len(keys.values) + keys.queued + len(generation.holders) + generation.meeting_count
+
+
+def set_(ctx: Context, member: Member, request: int, call: pb.Pairs) -> None:
+    generation = member.generation
+    if len(call.keys) != len(call.values):
+        raise RefusedError(Error.INVALID, "A set needs as many values as keys.")
+    pairs = dict(zip(call.keys, call.values, strict=True))
+    new = [key for key in pairs if key not in generation.keys.values]
+    make_room(ctx, generation, sum(map(generation.keys.growth, pairs, pairs.values())), len(new))
+    _change(ctx, member, request, Wrote.PUT, list(pairs), list(pairs.values()), wire.OK, new)
+
+
+def add(ctx: Context, member: Member, request: int, call: pb.Add) -> None:
+    key = call.key
+    old = member.generation.keys.values.get(key)
+    count = 0 if old is None else counter(old)
+    if count is None:
+        raise RefusedError(
+            Error.INVALID,
+            f"Cannot add to {quoted(key)}: it holds '{printable(old or b'', 40)}', which is not "
+            "a 64-bit integer. Use another key for the counter.",
+        )
+    total = (count + call.amount - INT64_MIN) % 2**64 + INT64_MIN
+    if call.amount == 0:
+        reads.polled(ctx, member, "add", key)
+    if call.amount == 0 and old == b"%d" % total:
+        ctx.reply(member, request, wire.body(number=total))  # A common way to poll: no commit.
+    else:
+        _put(ctx, member, request, key, b"%d" % total, wire.body(number=total))
+
+
+def compare_set(ctx: Context, member: Member, request: int, call: pb.CompareSet) -> None:
+    old = member.generation.keys.values.get(call.key)
+    if (old or b"") == call.expected:
+        _put(ctx, member, request, call.key, call.desired, wire.body(values=[call.desired]))
+    else:
+        ctx.reply(member, request, wire.body(values=[call.expected if old is None else old]))
+
+
+def append(ctx: Context, member: Member, request: int, call: pb.Pair) -> None:
+    key, value = call.key, call.value
+    new = key not in member.generation.keys.values
+    make_room(ctx, member.generation, len(value) + len(key) * new, new)
+    _change(ctx, member, request, Wrote.APPEND, [key], [value], wire.OK)
+
+
+def delete(ctx: Context, member: Member, request: int, call: pb.Key) -> None:
+    if call.key in member.generation.keys.values:
+        _change(ctx, member, request, Wrote.DELETE, [call.key], [], wire.body(number=1))
+    else:
+        ctx.reply(member, request, wire.body(number=0))
+
+
+def queue_push(ctx: Context, member: Member, request: int, call: pb.Pair) -> None:
+    generation, key = member.generation, call.key
+    make_room(ctx, generation, len(key) + len(call.value), 1)
+    _change(ctx, member, request, Wrote.PUSH, [key], [call.value], wire.OK)
+    if waiter := next(iter(waits.lines(generation, "queue_pop", key).get(None, ())), None):
+        waits.unblock(waiter)
+        _pop(ctx, waiter.member, waiter.request, key)
+
+
+def queue_pop(ctx: Context, member: Member, request: int, call: pb.QueuePop) -> None:
+    if call.key in member.generation.keys.queues:
+        _pop(ctx, member, request, call.key)
+    elif call.block:
+        waits.block(ctx, Waiter(member, request, "queue_pop", call.key, ctx.now))
+    else:
+        raise RefusedError(Error.QUEUE_EMPTY, f"The queue {quoted(call.key)} is empty.")
+
+
+def _pop(ctx: Context, member: Member, request: int, key: bytes) -> None:
+    item = member.generation.keys.queues[key][0]
+    _change(ctx, member, request, Wrote.POP, [key], [], wire.body(values=[item]))
+
+
+def _put(
+    ctx: Context, member: Member, request: int, key: bytes, value: bytes, reply: bytes
+) -> None:
+    keys = member.generation.keys
+    make_room(ctx, member.generation, keys.growth(key, value), key not in keys.values)
+    _change(ctx, member, request, Wrote.PUT, [key], [value], reply)
+
+
+def _change(
+    ctx: Context,
+    member: Member,
+    request: int,
+    effect: int,
+    keys: list[bytes],
+    values: list[bytes],
+    reply: bytes,
+    lendable: Sequence[bytes] = (),
+) -> None:
+    generation = member.generation
+    stored = generation.keys
+    if effect not in (Wrote.PUSH, Wrote.POP):
+        for key in keys:
+            if key in stored.values:
+                loans.changed(ctx, generation, key)
+    watched = {key: key in stored for key in keys if key in generation.watchers}
+    ctx.write(member, request, effect, keys=keys, values=values, reply=reply)
+    for key in lendable:
+        loans.created(ctx, generation, key, stored.values[key])
+    for key, was_present in watched.items():
+        if (key in stored) != was_present:
+            news = wire.message(watched=[pb.Watched(key=key, present=not was_present)])
+            for watcher in generation.watchers[key]:
+                if watcher.link is not None:
+                    ctx.outbox.send(watcher.link, news)
+    ctx.reply(member, request, reply)
+    if generation.blocked and effect not in (Wrote.DELETE, Wrote.POP):
+        for key in keys:
+            reads.wake(ctx, generation, key)
