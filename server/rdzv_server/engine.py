@@ -1,0 +1,256 @@
+"""Runs the core in real time: its clock, its journal and its streams.
+
+A server stands by, following the journal, until it acquires it. Then it is active until it is
+stopped or deposed. A deposed server forgets everything and stands by again.
+"""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol, TypeVar
+
+from google.protobuf.message import DecodeError
+
+from rdzv_server.core import Core, Event, Limits, Link, Timing
+from rdzv_server.journal import DeposedError, Journal, JournalError, StuckError, Tail
+from rdzv_server.observer import Observer
+
+log = logging.getLogger("rdzv")
+T = TypeVar("T")
+
+_TICK = 0.1  # How often the server checks its own lateness and its hold on the journal.
+_LATE = 0.25  # With its loop this late, it may have members' messages that it has not read.
+_RETRY = 0.2  # Between attempts at a stuck journal, and looks at one that another server holds.
+_REMIND = 1.0  # How often those who wait for a stuck journal are told why.
+_SNAPSHOT_BYTES = 4 * 2**20  # The log may grow to this, or to the size of the state.
+_ROW_COST = 32  # What an entry takes in a journal beyond its own bytes.
+
+
+class Stream(Protocol):
+    def wake(self) -> None:
+        """Its link has something ready."""
+
+    def drop(self) -> None:
+        """The server is active no longer."""
+
+
+class Engine:
+    def __init__(
+        self, journal: Journal, timing: Timing, limits: Limits, observer: Observer
+    ) -> None:
+        self.journal, self.timing, self.limits, self.observer = journal, timing, limits, observer
+        self.core = Core(timing, limits)
+        self.active = False
+        self.idle_reason = "it is starting"  # Why it is not active.
+        self.stuck = ""  # Why its commits fail, while they do.
+        self.settled = asyncio.Event()  # It has become active, or has found that it must stand by.
+        self.journal_bytes = 0
+        self.streams: dict[Link, Stream] = {}
+        self._loop = asyncio.get_running_loop()
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="journal")
+        self._dirty = asyncio.Event()
+        self._timer: tuple[float, asyncio.TimerHandle] | None = None
+        self._log_bytes = self._snapshot_of = 0
+        self._ended = False  # Since the last commit, a generation's keys may have been dropped.
+
+    @contextlib.contextmanager
+    def step(self) -> Iterator[Core]:
+        """Every change to the core happens inside one of these, with no `await` in it."""
+        self.core.advance(time.monotonic())
+        try:
+            yield self.core
+        finally:
+            self._pump()
+
+    def serving(self) -> bool:
+        return self.active and self.journal.sure()
+
+    async def run(self) -> None:
+        """Until cancelled. Raises JournalError if the journal cannot be used."""
+        try:
+            while True:
+                await self._stand_by()
+                try:
+                    await self._serve()
+                except DeposedError as error:
+                    log.warning("No longer active: %s", error)
+                    self.idle_reason = f"it is standing by ({error})"
+                finally:
+                    self._step_down()
+        finally:
+            await self._call(self.journal.close)
+            self._thread.shutdown()
+
+    async def _call(self, function: Callable[..., T], *args: object) -> T:
+        return await self._loop.run_in_executor(self._thread, function, *args)
+
+    async def _stand_by(self) -> None:
+        acquired, wait = False, 0.0
+        while not acquired:
+            try:
+                acquired = await self._call(self.journal.acquire, wait)
+                self._follow(await self._call(self.journal.load, self.core.durable))
+                reason = "it is standing by, while another server is active"
+            except (StuckError, DeposedError) as error:
+                acquired, reason = False, f"it is standing by ({error})"
+                await asyncio.sleep(_RETRY)
+            if not acquired:
+                if reason != self.idle_reason:
+                    log.info("Not active: %s.", reason)
+                self.idle_reason, wait = reason, _RETRY
+                self.settled.set()
+
+    def _follow(self, tail: Tail) -> None:
+        if tail.from_scratch:
+            self.core = Core(self.timing, self.limits)
+            self.journal_bytes = 0
+        try:
+            self.core.replay(tail.entries, tail.commit)
+        except (DecodeError, LookupError, ValueError) as error:
+            raise JournalError(
+                f"The state is damaged: its records do not fit together ({error!r}). "
+                "Restore it from a backup, or start on an empty one."
+            ) from None
+        self.journal_bytes += sum(map(len, tail.entries))
+        self._log_bytes, self._snapshot_of = self.journal_bytes, 0
+
+    async def _serve(self) -> None:
+        self.core.promote(time.monotonic(), time.time(), secrets.randbits(64), str(uuid.uuid4()))
+        await self._commit()
+        self.active = True
+        self.settled.set()
+        log.info("Active on state %s, with %d jobs.", self.core.state_id, len(self.core.jobs))
+        tasks = [asyncio.create_task(work) for work in (self._keep_committing(), self._watch())]
+        try:
+            await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    def _step_down(self) -> None:
+        self.active, self.stuck = False, ""
+        streams, self.streams = self.streams, {}
+        for stream in streams.values():
+            stream.drop()
+        if self._timer is not None:
+            self._timer[1].cancel()
+            self._timer = None
+        self.core = Core(self.timing, self.limits)
+
+    async def _watch(self) -> None:
+        while True:
+            before = time.monotonic()
+            await asyncio.sleep(_TICK)
+            now = time.monotonic()
+            lag = max(0.0, now - before - _TICK)
+            self.observer.lagged(lag)
+            if not self.journal.sure():
+                raise DeposedError("it could not confirm in time that it still holds the journal")
+            if lag > _LATE:
+                self.core.fell_behind(until=now + min(2 * lag, self.timing.reconnect_grace))
+            self.core.ctx.unix_offset = time.time() - now
+            self._tick()
+
+    def _tick(self) -> None:
+        with self.step():
+            pass
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        self._tick()
+
+    def _pump(self) -> None:
+        core = self.core
+        if core.ctx.pending.records:
+            self._dirty.set()
+        for link in core.take_ready():
+            if stream := self.streams.get(link):
+                stream.wake()
+        for event in core.take_events():
+            self._report(event)
+        when = core.next_timer()
+        if when is not None and (self._timer is None or when < self._timer[0]):
+            if self._timer is not None:
+                self._timer[1].cancel()
+            delay = max(when - time.monotonic(), 0.001)
+            self._timer = (when, self._loop.call_later(delay, self._on_timer))
+
+    def _report(self, event: Event) -> None:
+        level = logging.WARNING if event.warning else logging.INFO
+        log.log(level, "%s", event.text, extra={"event": event.kind, "job": event.job})
+        self.observer.happened(event)
+        self._ended |= event.kind in ("sealed", "ended", "collected")
+
+    async def _keep_committing(self) -> None:
+        while True:
+            await self._dirty.wait()
+            self._dirty.clear()
+            await self._commit()
+
+    async def _commit(self) -> None:
+        """One commit covers everything that came while the one before was being written."""
+        taken = self.core.take_entry()
+        if taken is None:
+            return
+        commit, entry = taken
+        snapshot = self.core.take_snapshot() if self._snapshot_due(entry) else None
+        started = time.monotonic()
+        await self._append(commit, entry)
+        self.observer.committed(time.monotonic() - started, len(entry))
+        self._log_bytes += len(entry) + _ROW_COST
+        self.journal_bytes += len(entry) + _ROW_COST
+        with self.step() as core:
+            core.committed(commit)
+        if snapshot is not None:
+            await self._snapshot(commit, snapshot)
+
+    async def _append(self, commit: int, entry: bytes) -> None:
+        reminded = 0.0
+        while True:
+            try:
+                await self._call(self.journal.append, commit, entry)
+                break
+            except StuckError as error:
+                if not self.stuck:
+                    log.error("%s Writes wait until it can.", error)
+                self.stuck = str(error)
+            if not self.active:
+                self.idle_reason = f"it cannot start ({self.stuck})"
+                self.settled.set()
+            elif time.monotonic() - reminded >= _REMIND:
+                reminded = time.monotonic()
+                with self.step() as core:
+                    core.journal_stuck(self.stuck)
+            await asyncio.sleep(_RETRY)
+        if self.stuck:
+            log.info("The journal takes writes again.")
+            self.stuck = ""
+
+    def _snapshot_due(self, entry: bytes) -> bool:
+        if self._log_bytes + len(entry) > max(_SNAPSHOT_BYTES, self._snapshot_of):
+            return True
+        # Or much of what the last one holds has ended since.
+        ended, self._ended = self._ended, False
+        spare = self._snapshot_of - _SNAPSHOT_BYTES
+        return ended and spare > 0 and spare > 2 * self.core.stored_bytes()
+
+    async def _snapshot(self, commit: int, pieces: Iterator[bytes]) -> None:
+        size = 0
+
+        def counted() -> Iterator[bytes]:
+            nonlocal size
+            for piece in pieces:
+                size += len(piece)
+                yield piece
+
+        self._log_bytes, self._snapshot_of = 0, self.core.stored_bytes()
+        try:
+            await self._call(self.journal.snapshot, commit, counted())
+            self.journal_bytes = size
+        except StuckError as error:
+            log.warning("No snapshot this time. %s", error)

@@ -1,0 +1,27 @@
+"""A journal that keeps nothing."""
+
+from collections.abc import Iterable
+
+from rdzv_server.journal.base import Journal, Tail
+
+
+class MemoryJournal(Journal):
+    """Every start is a new state with a new id, which is how clients learn that it forgot."""
+
+    def acquire(self, wait: float) -> bool:
+        return True
+
+    def sure(self) -> bool:
+        return True
+
+    def load(self, after: int) -> Tail:
+        return Tail([], 0, from_scratch=True)
+
+    def append(self, commit: int, entry: bytes) -> None:
+        pass
+
+    def snapshot(self, commit: int, entries: Iterable[bytes]) -> None:
+        pass
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,113 @@
+"""The `rdzv-server` command: flags, and errors as one line."""
+
+import asyncio
+import contextlib
+import ipaddress
+import logging
+import os
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from rdzv_proto.address import Address, parse_address
+from rdzv_proto.text import parse_duration
+from rdzv_server.core import Limits, Timing
+from rdzv_server.journal import JournalError
+from rdzv_server.journal.folder import default_folder
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmg])i?)?b?")
+
+
+def _address(default_port: int) -> Callable[[str], Address]:
+    def address(text: str) -> Address:
+        host, port = parse_address(text, default_port)
+        return Address(host or "0.0.0.0", port)
+
+    return address
+
+
+def _duration(text: str) -> float:
+    seconds = parse_duration(text)
+    if not 0.05 <= seconds <= 1e8:
+        raise ValueError(f"{text!r} is outside the range of 50ms to 1000d.")
+    return seconds
+
+
+def _size(text: str) -> int:
+    match = _SIZE.fullmatch(str(text).strip().lower())
+    if not match or not float(match[1]):
+        raise ValueError(f"{text!r} is not a size. Give bytes, or a unit: 64KiB, 256MiB, 1GiB.")
+    return int(float(match[1]) * 1024 ** " kmg".index(match[2] or " "))
+
+
+def _flag(name: str, metavar: str, kind: Any, default: Any, help: str) -> Callable[[F], F]:
+    variable = "RDZV_" + name.strip("-").replace("-", "_").upper()
+    return click.option(
+        name,
+        metavar=metavar,
+        type=kind,
+        default=default,
+        envvar=variable,
+        show_default=True,
+        show_envvar=True,
+        help=help,
+    )
+
+
+def _is_loopback(address: Address) -> bool:
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(address.host).is_loopback
+    return address.host.lower() == "localhost"
+
+
+_COUNT = click.IntRange(min=1)
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@_flag("--listen", "HOST:PORT", _address(29600), "127.0.0.1:29600", "For gRPC. Port 0 picks one.")
+@_flag(
+    "--http", "HOST:PORT", _address(29601), "127.0.0.1:29601", "For metrics and the status page."
+)
+@_flag("--state", "DIR|memory", str, str(default_folder()), "Where jobs and keys are kept.")
+@_flag("--lease-ttl", "TIME", _duration, "15", "A rank that is silent this long is dead.")
+@_flag("--reconnect-grace", "TIME", _duration, "3", "So is one that stays disconnected this long.")
+@_flag("--retention", "TIME", _duration, "24h", "A job with nobody in contact is kept this long.")
+@_flag("--max-jobs", "N", _COUNT, Limits.jobs, "Jobs that have not ended.")
+@_flag("--max-world-size", "N", _COUNT, Limits.world_size, "Members of one generation.")
+@_flag("--max-generation-bytes", "SIZE", _size, "1GiB", "Keys and values of one generation.")
+@_flag("--max-generation-keys", "N", _COUNT, Limits.generation_keys, "Keys of one generation.")
+@_flag("--max-pending-requests", "N", _COUNT, Limits.pending_requests, "Open calls of one member.")
+@_flag("--max-unread-bytes", "SIZE", _size, "256MiB", "Replies that one member has not read.")
+@click.option("--insecure", is_flag=True, envvar="RDZV_INSECURE", help="Serve anybody, anywhere.")
+@click.version_option(package_name="rdzv-store")
+def main(**flags: Any) -> None:
+    """A rendezvous store for distributed training. Times are seconds, or 500ms, 2m, 24h."""
+    # Before gRPC loads: its own log lines repeat what ours say better.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    from rdzv_server.serve import Settings, StartError, serve
+
+    if not flags["insecure"] and not _is_loopback(flags["listen"]):
+        raise click.ClickException(
+            f"Listening on {flags['listen']} would let anybody who can reach it read and end "
+            "every job. Pass --insecure if the network is trusted."
+        )
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    timing = Timing(flags["lease_ttl"], flags["reconnect_grace"], flags["retention"])
+    limits = Limits(**{name[4:]: value for name, value in flags.items() if name.startswith("max_")})
+    settings = Settings(flags["listen"], flags["http"], flags["state"], timing, limits)
+    try:
+        _event_loop_runner()(serve(settings))
+    except (StartError, JournalError) as error:
+        raise click.ClickException(str(error)) from None
+
+
+def _event_loop_runner() -> Callable[[Any], None]:
+    try:
+        import uvloop
+    except ImportError:
+        return asyncio.run
+    return uvloop.run

@@ -1,0 +1,48 @@
+"""The gRPC server, set up for a cluster's control plane rather than a public web service."""
+
+import grpc
+
+from rdzv_proto import limits
+from rdzv_proto.address import Address
+from rdzv_proto.v1 import admin_pb2_grpc
+from rdzv_server.core import Timing
+from rdzv_server.engine import Engine
+from rdzv_server.rpc.admin import AdminService
+from rdzv_server.rpc.member import MemberService
+
+_BURST = 2**20  # A whole job connects at once, and none of it may be turned away.
+
+
+def options(timing: Timing) -> list[tuple[str, int]]:
+    keepalive = max(1, round(timing.keepalive * 1000))
+    return [
+        # With this on, a second server would silently share the port.
+        ("grpc.so_reuseport", 0),
+        # The transport answers pings without the GIL. That is what tells stalled from frozen.
+        ("grpc.keepalive_time_ms", keepalive),
+        ("grpc.keepalive_timeout_ms", keepalive),
+        ("grpc.http2.ping_timeout_ms", keepalive),
+        ("grpc.keepalive_permit_without_calls", 1),
+        ("grpc.http2.max_pings_without_data", 0),
+        # Clients ping to notice a frozen server. By default that gets them disconnected.
+        ("grpc.http2.min_ping_interval_without_data_ms", 100),
+        ("grpc.http2.max_ping_strikes", 0),
+        # Bandwidth probes are a ping for nearly every small message, and grow the read buffers.
+        ("grpc.http2.bdp_probe", 0),
+        ("grpc.server.max_pending_requests", _BURST),
+        ("grpc.server.max_pending_requests_hard_limit", _BURST),
+        ("grpc.server_max_unrequested_time_in_server", 300),
+        ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
+        ("grpc.max_send_message_length", -1),
+        ("grpc.enable_channelz", 0),
+    ]
+
+
+async def start(engine: Engine, address: Address) -> tuple[grpc.aio.Server, int]:
+    """Returns the running server and its port."""
+    server = grpc.aio.server(options=options(engine.timing))
+    server.add_generic_rpc_handlers([MemberService(engine).handler()])
+    admin_pb2_grpc.add_AdminServicer_to_server(AdminService(engine), server)
+    port = server.add_insecure_port(str(address))
+    await server.start()
+    return server, port

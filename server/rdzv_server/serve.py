@@ -1,0 +1,89 @@
+"""Starts the parts of a server, and stops them on a signal."""
+
+import asyncio
+import contextlib
+import errno
+import gc
+import logging
+import resource
+import signal
+import socket
+from dataclasses import dataclass
+
+from rdzv_proto.address import Address
+from rdzv_server.core import Limits, Timing
+from rdzv_server.engine import Engine
+from rdzv_server.journal import open_journal
+from rdzv_server.metrics import Metrics
+from rdzv_server.rpc import server as rpc
+from rdzv_server.web import server as web
+
+log = logging.getLogger("rdzv")
+
+
+class StartError(Exception):
+    """The server cannot start. The message says why, and what to do."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    listen: Address
+    http: Address
+    state: str
+    timing: Timing
+    limits: Limits
+
+
+def _claim(address: Address, flag: str) -> None:
+    """gRPC does not say why it cannot bind, so try it first."""
+    try:
+        family, _, _, _, where = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0]
+        socket.create_server(where, family=family).close()
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            reason = "the port is in use. Stop what listens there, or"
+        elif isinstance(error, socket.gaierror) or error.errno == errno.EADDRNOTAVAIL:
+            reason = "that is no address of this machine. Check it, or"
+        else:
+            reason = f"{errno.errorcode.get(error.errno or 0, error)}. Mend that, or"
+        raise StartError(f"Cannot listen on {address}: {reason} pass another {flag}.") from None
+
+
+def _raise_file_limit() -> None:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+async def serve(settings: Settings) -> None:
+    _raise_file_limit()
+    _claim(settings.listen, "--listen")
+    metrics = Metrics()
+    engine = Engine(open_journal(settings.state), settings.timing, settings.limits, metrics)
+    running = asyncio.create_task(engine.run())
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, running.cancel)
+    server = None
+    try:
+        settled = asyncio.create_task(engine.settled.wait())
+        await asyncio.wait([running, settled], return_when=asyncio.FIRST_COMPLETED)
+        if not running.done():
+            server, port = await rpc.start(engine, settings.listen)
+            _claim(settings.http, "--http")
+            http = settings.http._replace(port=web.start(settings.http, metrics))
+            listen = settings.listen._replace(port=port)
+            print(f"rdzv-server listening on {listen}, http on {http}", flush=True)
+            # A full collection walks every member's objects. By default one runs ever more often
+            # while a large job connects, which makes its start quadratic.
+            gc.freeze()
+            gc.set_threshold(20_000, 20, 50)
+            await asyncio.wait([running])
+    finally:
+        running.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            try:
+                await running
+            finally:
+                if server is not None:
+                    await server.stop(None)
+    log.info("Stopped.")
