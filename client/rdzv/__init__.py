@@ -1,0 +1,31 @@
+"""A rendezvous store for distributed training. `join` is the way in; it needs no torch."""
+
+from rdzv._errors import (
+    AuthError,
+    FencedError,
+    InvalidCallError,
+    JoinError,
+    LimitError,
+    PeerFailedError,
+    QueueEmptyError,
+    RendezvousError,
+    UnavailableError,
+    WaitTimeoutError,
+)
+from rdzv._group import Group
+from rdzv._join import join
+
+__all__ = [
+    "AuthError",
+    "FencedError",
+    "Group",
+    "InvalidCallError",
+    "JoinError",
+    "LimitError",
+    "PeerFailedError",
+    "QueueEmptyError",
+    "RendezvousError",
+    "UnavailableError",
+    "WaitTimeoutError",
+    "join",
+]

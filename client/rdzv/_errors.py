@@ -1,0 +1,105 @@
+"""The errors, by what the caller can do about them."""
+
+from rdzv_proto.text import printable_lines
+from rdzv_proto.v1.types_pb2 import Cause, Error
+
+
+class RendezvousError(RuntimeError):
+    """Whatever rdzv raises."""
+
+    __module__ = "rdzv"
+
+
+class PeerFailedError(RendezvousError):
+    """The generation has failed, or a member's leaving has made this wait hopeless."""
+
+    __module__ = "rdzv"
+    rank: int | None = None  # None where no rank is the cause, as after `rdzv abort`.
+    host: str = ""
+    pid: int = 0
+    cause: str = ""  # "reported", "closed", "silent", "left", "aborted", "no_progress", ...
+    traceback: str = ""  # The peer's, if it reported an exception.
+
+
+class FencedError(RendezvousError):
+    """This process is a member no longer: a later run has the job, or it has left."""
+
+    __module__ = "rdzv"
+
+
+class WaitTimeoutError(RendezvousError, TimeoutError):
+    """A join or a wait ran out of time. The call had no effect."""
+
+    __module__ = "rdzv"
+
+
+class UnavailableError(RendezvousError):
+    """The server stayed away, or lost its state. The outcome of the call is unknown."""
+
+    __module__ = "rdzv"
+
+
+class JoinError(RendezvousError):
+    """The join makes no sense, was refused, or was displaced."""
+
+    __module__ = "rdzv"
+
+
+class JobFinishedError(JoinError):
+    """To a spare of an elastic job: the job has finished without it."""
+
+
+class LimitError(RendezvousError):
+    """The call is over a limit, and had no effect."""
+
+    __module__ = "rdzv"
+
+
+class AuthError(RendezvousError):
+    """The token or a certificate is wrong. Trying again is of no use."""
+
+    __module__ = "rdzv"
+
+
+class InvalidCallError(RendezvousError):
+    """The call makes no sense, such as `add` on text, and had no effect."""
+
+    __module__ = "rdzv"
+
+
+class QueueEmptyError(RendezvousError):
+    """`queue_pop(block=False)` found nothing."""
+
+    __module__ = "rdzv"
+
+
+_BY_CODE: dict[int, type[RendezvousError]] = {
+    Error.INVALID: InvalidCallError,
+    Error.FENCED: FencedError,
+    Error.TIMEOUT: WaitTimeoutError,
+    Error.JOIN: JoinError,
+    Error.LIMIT: LimitError,
+    Error.AUTH: AuthError,
+    Error.STATE_LOST: UnavailableError,
+    Error.QUEUE_EMPTY: QueueEmptyError,
+    Error.JOB_FINISHED: JobFinishedError,
+}
+
+
+def from_wire(error: Error, waited: str = "") -> RendezvousError:
+    """A new exception each time, since several threads may raise the same error."""
+    if error.code == Error.PEER_FAILED:
+        return peer_failed(error.cause, error.message)
+    prefix = f"Timed out after {waited}: " if error.code == Error.TIMEOUT and waited else ""
+    return _BY_CODE.get(error.code, RendezvousError)(prefix + error.message)
+
+
+def peer_failed(cause: Cause, message: str = "") -> PeerFailedError:
+    message = message or cause.summary
+    if cause.traceback:
+        message += f"\n\nOn rank {cause.rank}:\n{printable_lines(cause.traceback)}"
+    error = PeerFailedError(message)
+    error.rank = cause.rank if cause.HasField("rank") else None
+    error.host, error.pid, error.traceback = cause.host, cause.pid, cause.traceback
+    error.cause = Cause.Kind.Name(cause.kind).lower() if cause.kind in Cause.Kind.values() else ""
+    return error

@@ -1,0 +1,70 @@
+"""Joining a job."""
+
+from rdzv import _process, _settings
+from rdzv._channel import Server
+from rdzv._connection import Connection
+from rdzv._group import Group
+from rdzv._settings import Timeout
+from rdzv_proto.v1 import member_pb2 as pb
+
+
+def join(
+    endpoint: str | None = None,
+    job: str | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    *,
+    run_id: str | None = None,
+    timeout: Timeout | None = None,
+    takeover: bool = False,
+    progress_deadline: Timeout | None = None,
+) -> Group:
+    """Joins a job, and returns once all its ranks have and a new generation is sealed.
+
+    What is left out comes from RDZV_ENDPOINT, RDZV_JOB, RDZV_RUN_ID, RDZV_TIMEOUT and the
+    launcher's variables. `timeout` (30 minutes) bounds the join and each later wait. `takeover`
+    fences an earlier run of the job even if it is alive. With a `progress_deadline`, the
+    generation fails if all its ranks are alive and nothing moves for that long.
+    """
+    return enter(
+        *prepare(
+            endpoint,
+            job,
+            rank,
+            world_size,
+            run_id=run_id,
+            timeout=timeout,
+            takeover=takeover,
+            progress_deadline=progress_deadline,
+        )
+    )
+
+
+def prepare(
+    endpoint: str | None = None,
+    job: str | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    *,
+    run_id: str | None = None,
+    timeout: Timeout | None = None,
+    takeover: bool = False,
+    progress_deadline: Timeout | None = None,
+) -> tuple[Server, pb.Join, float]:
+    """Checks `join`'s arguments, for callers that add to the Join before they `enter`."""
+    server = _settings.server(endpoint)
+    request = _settings.fixed_join(job, rank, world_size, run_id)
+    request.takeover = bool(takeover)
+    request.progress_deadline = _settings.duration_setting(
+        progress_deadline, "RDZV_PROGRESS_DEADLINE", 0.0
+    )
+    seconds = _settings.duration_setting(timeout, "RDZV_TIMEOUT", _settings.DEFAULT_TIMEOUT)
+    return server, request, seconds
+
+
+def enter(server: Server, request: pb.Join, timeout: float) -> Group:
+    connection = Connection(server, request)
+    _process.enter(connection)
+    sealed = connection.join(timeout)
+    _process.sealed(connection)
+    return Group(connection, sealed, timeout)

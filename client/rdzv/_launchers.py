@@ -1,0 +1,68 @@
+"""What the launcher says of this process: its rank, the world's size, and which launch it is."""
+
+from collections.abc import Mapping
+
+from rdzv._errors import JoinError
+from rdzv_proto.text import quoted
+
+Environment = Mapping[str, str]
+
+# Innermost first: torchrun and mpirun may both run inside a Slurm step.
+_WORLDS = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+    ("SLURM_PROCID", "SLURM_NTASKS"),
+    ("JOB_COMPLETION_INDEX", "WORLD_SIZE"),
+)
+
+
+def _number(env: Environment, name: str) -> int:
+    try:
+        return int(env[name])
+    except ValueError:
+        raise JoinError(f"{name} is {quoted(env[name])}, which is not a whole number.") from None
+
+
+def _has(env: Environment, name: str) -> bool:
+    return bool(env.get(name, "").strip())
+
+
+def place(env: Environment, rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """Fills in whichever is None. Both come from the same launcher."""
+    if rank is not None and world_size is not None:
+        return rank, world_size
+    for rank_name, size_name in _WORLDS:
+        knows_rank = rank is not None or _has(env, rank_name)
+        if knows_rank and (world_size is not None or _has(env, size_name)):
+            return (
+                _number(env, rank_name) if rank is None else rank,
+                _number(env, size_name) if world_size is None else world_size,
+            )
+    raise JoinError(
+        "This process does not know its rank and world size. Pass rank= and world_size=, set "
+        "RANK and WORLD_SIZE, or start it with torchrun, srun or mpirun."
+    )
+
+
+def run_id(env: Environment, world_size: int) -> str:
+    """An id that all ranks of this launch share, and no other launch has. Empty if none is sure.
+
+    A wrong id is worse than none, since ranks that differ in it never meet. So a launcher's id
+    counts only where that launcher started the whole world.
+    """
+    if "RDZV_RUN_ID" in env:
+        return env["RDZV_RUN_ID"].strip()
+
+    def is_world(name: str) -> bool:
+        return env.get(name, "").strip() == str(world_size)
+
+    if is_world("OMPI_COMM_WORLD_SIZE") and _has(env, "PMIX_NAMESPACE"):
+        return f"pmix-{env['PMIX_NAMESPACE']}"
+    if not _has(env, "SLURM_JOB_ID") or _has(env, "SLURM_HET_SIZE"):
+        return ""
+    launch = f"slurm-{env['SLURM_JOB_ID']}-{env.get('SLURM_RESTART_COUNT', '0')}"
+    if is_world("SLURM_STEP_NUM_TASKS") and _has(env, "SLURM_STEP_ID"):
+        return f"{launch}.{env['SLURM_STEP_ID']}"
+    return launch

@@ -1,0 +1,106 @@
+"""From arguments and variables to a checked Join."""
+
+import math
+import operator
+import os
+import socket
+from datetime import timedelta
+
+from rdzv import _launchers
+from rdzv._channel import Server, parse_endpoints
+from rdzv._errors import JoinError
+from rdzv._versions import versions
+from rdzv_proto import limits
+from rdzv_proto.text import parse_duration, quoted
+from rdzv_proto.v1 import member_pb2 as pb
+from rdzv_proto.v1.types_pb2 import Process
+
+Timeout = timedelta | float
+DEFAULT_TIMEOUT = 30 * 60.0
+
+
+def seconds(timeout: Timeout) -> float:
+    if isinstance(timeout, timedelta):
+        timeout = timeout.total_seconds()
+    if not isinstance(timeout, int | float):
+        raise TypeError(f"A timeout is a timedelta or seconds, not {type(timeout).__name__}.")
+    if timeout < 0 or math.isnan(timeout):
+        raise ValueError(f"A timeout must be 0 s or more, not {timeout}.")
+    return timeout
+
+
+def variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def duration_setting(given: Timeout | None, name: str, default: float) -> float:
+    """The argument, else the variable of that name, else the default."""
+    if given is not None:
+        return seconds(given)
+    try:
+        return parse_duration(variable(name)) if variable(name) else default
+    except ValueError as error:
+        raise JoinError(f"{name}: {error}") from None
+
+
+def server(endpoint: str | None) -> Server:
+    text = variable("RDZV_ENDPOINT") if endpoint is None else endpoint
+    if not isinstance(text, str) or not text.strip():
+        raise JoinError(
+            "There is no endpoint. Pass the server's 'HOST:PORT', or set RDZV_ENDPOINT."
+        )
+    return Server(parse_endpoints(text))
+
+
+def _name(what: str, text: object) -> str:
+    if not isinstance(text, str):
+        raise JoinError(f"The {what} must be text, not {type(text).__name__}.")
+    try:
+        if len(text.strip().encode()) <= limits.NAME_BYTES:
+            return text.strip()
+    except UnicodeError:
+        raise JoinError(f"The {what} {quoted(text)} is not valid UTF-8.") from None
+    raise JoinError(f"The {what} {quoted(text[:40])}... is over {limits.NAME_BYTES} bytes long.")
+
+
+def job_name(job: str | None) -> str:
+    name = _name("job name", variable("RDZV_JOB") if job is None else job)
+    if not name:
+        raise JoinError(
+            "The job has no name. Pass job=, or set RDZV_JOB. There is no default, "
+            "because two jobs that shared one would fence each other."
+        )
+    return name
+
+
+def process() -> Process:
+    host = _name("host", variable("RDZV_HOST_NAME") or socket.gethostname())
+    return Process(host=host, pid=os.getpid(), versions=versions())
+
+
+def fixed_join(
+    job: str | None, rank: int | None, world_size: int | None, run_id: str | None
+) -> pb.Join:
+    """A Join with a rank of its own choosing."""
+    name = job_name(job)
+    try:
+        rank, world_size = map(operator.index, _launchers.place(os.environ, rank, world_size))
+    except TypeError:
+        given = f"rank={rank!r}, world_size={world_size!r}"
+        raise JoinError(f"The rank and world size must be whole numbers, not {given}.") from None
+    if not 1 <= world_size < 2**32:
+        raise JoinError(f"The world size must be from 1 to {2**32 - 1}, not {world_size}.")
+    if not 0 <= rank < world_size:
+        text = (
+            f"Rank {rank} is outside a world of {world_size}: ranks run from 0 to {world_size - 1}."
+        )
+        raise JoinError(text)
+    if run_id is None:
+        run_id = _launchers.run_id(os.environ, world_size)
+    return pb.Join(
+        job=name,
+        run_id=_name("run id", run_id),
+        rank=rank,
+        world_size=world_size,
+        process=process(),
+    )

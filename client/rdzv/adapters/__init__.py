@@ -1,0 +1,1 @@
+"""Rendezvous for frameworks other than torch. Each module imports its own framework."""

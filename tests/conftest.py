@@ -1,0 +1,39 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support import Processes, Server
+
+
+@pytest.fixture
+def processes(tmp_path):
+    processes = Processes(tmp_path)
+    yield processes
+    processes.close()
+
+
+@pytest.fixture
+def start_server(processes):
+    """Call it with extra flags, and with `lease`, `grace` or `state`."""
+    servers = []
+
+    def start(*flags, **options):
+        servers.append(Server(processes, *flags, **options))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.close()
+
+
+@pytest.fixture
+def server(start_server):
+    return start_server()
+
+
+@pytest.fixture
+def background():
+    """`background(function, *args)` gives a future, for a call that blocks."""
+    pool = ThreadPoolExecutor(64)
+    yield pool.submit
+    pool.shutdown(wait=False, cancel_futures=True)
