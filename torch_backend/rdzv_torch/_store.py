@@ -1,0 +1,239 @@
+"""RobustStore: a Group with torch's names, signatures and error types."""
+
+import contextlib
+import functools
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from datetime import timedelta
+from types import TracebackType
+from typing import Any, Literal, NoReturn, ParamSpec, TypeVar
+
+import torch.distributed as dist
+from torch._C._distributed_c10d import Store
+
+import rdzv
+from rdzv import _join
+from rdzv._group import Text
+from rdzv._settings import Timeout, seconds
+from rdzv_torch._errors import RendezvousError, for_torch
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# NCCL's monitor thread checks this key once a second, and logs every exception.
+_DUMP_KEY = "exception_dump"
+# Where gloo and NCCL publish the addresses of the default process group.
+_DEFAULT_GROUP_KEY = re.compile(r"(?:^|/)0//(?:cpu|cuda)//0(?:/\d+)?$")
+_LONGEST = timedelta(days=365 * 100)
+
+# torch holds only the C++ half of a store, and would go on calling a Python half that is gone.
+_pinned: dict[int, "RobustStore"] = {}
+
+
+def _torch_errors(method: Callable[P, T]) -> Callable[P, T]:
+    @functools.wraps(method)
+    def translated(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return method(*args, **kwargs)
+        except rdzv.RendezvousError as error:
+            raise for_torch(error) from None
+
+    return translated
+
+
+class RobustStore(Store):
+    """A `torch.distributed.Store` on an rdzv server. Returns once a new generation is sealed.
+
+    It takes the arguments of `rdzv.join`, and serves one `init_process_group`.
+    """
+
+    __module__ = "rdzv_torch"
+
+    @_torch_errors
+    def __init__(
+        self,
+        endpoint: str | None = None,
+        job: str | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        server, request, timeout = _join.prepare(endpoint, job, rank, world_size, **options)
+        request.watch.append(_DUMP_KEY.encode())
+        self._adopt(_join.enter(server, request, timeout), timeout, set())
+
+    def _adopt(self, group: rdzv.Group, timeout: Timeout, published: "set[str]") -> None:
+        self._group = group
+        self._published = published
+        self.set_timeout(timeout)
+        for key, store in list(_pinned.items()):
+            if store._group._connection.session.over and not dist.is_initialized():
+                _pinned.pop(key, None)
+        _pinned[id(self)] = self
+
+    @classmethod
+    def _on(cls, group: rdzv.Group, timeout: Timeout, published: "set[str]") -> "RobustStore":
+        """A store for a group that has joined already."""
+        store = cls.__new__(cls)
+        Store.__init__(store)
+        store._adopt(group, timeout, published)
+        return store
+
+    def __repr__(self) -> str:
+        return repr(self._group).replace("rdzv.Group", "RobustStore")
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A RobustStore stands for one process. Make one in each, after it starts.")
+
+    @property
+    def generation(self) -> int:
+        return self._group.generation
+
+    @property
+    def job(self) -> str:
+        return self._group.job
+
+    @property
+    def rank(self) -> int:
+        return self._group.rank
+
+    @property
+    def world_size(self) -> int:
+        return self._group.world_size
+
+    @property
+    def host(self) -> str:
+        return self._group._connection.server.endpoints[0].host
+
+    @property
+    def port(self) -> int:
+        return self._group._connection.server.endpoints[0].port
+
+    # torch.distributed.Store. The timeout lives in the C++ half, where PrefixStore changes it.
+
+    def set_timeout(self, timeout: Timeout) -> None:
+        super().set_timeout(timedelta(seconds=min(seconds(timeout), _LONGEST.total_seconds())))
+
+    def _timeout(self) -> timedelta:
+        return self.timeout  # type: ignore[attr-defined,no-any-return]
+
+    @_torch_errors
+    def set(self, key: Text, value: Text) -> None:
+        if isinstance(key, str) and _DEFAULT_GROUP_KEY.search(key):
+            self._refuse_second_use(key)
+        self._group.set(key, value, self._timeout())
+
+    def _refuse_second_use(self, key: str) -> None:
+        if key in self._published:
+            raise RendezvousError(
+                f"This RobustStore ({self.job}, generation {self.generation}) has already served "
+                "an init_process_group, and the new group would read the old one's addresses. "
+                "Make a new RobustStore for each, or use init_method='rdzv://HOST:PORT/JOB'."
+            )
+        self._published.add(key)
+
+    @_torch_errors
+    def get(self, key: Text) -> bytes:
+        return self._group.get(key, self._timeout())
+
+    @_torch_errors
+    def wait(self, keys: Iterable[Text], timeout: Timeout | None = None) -> None:
+        self._group.wait(keys, self._timeout() if timeout is None else timeout)
+
+    @_torch_errors
+    def check(self, keys: Iterable[Text]) -> bool:
+        if keys == [_DUMP_KEY]:
+            return self._group._connection.session.watched.get(_DUMP_KEY.encode(), False)
+        return self._group.check(keys, self._timeout())
+
+    @_torch_errors
+    def add(self, key: Text, value: int) -> int:
+        return self._group.add(key, value, self._timeout())
+
+    @_torch_errors
+    def append(self, key: Text, value: Text) -> None:
+        self._group.append(key, value, self._timeout())
+
+    @_torch_errors
+    def compare_set(self, key: Text, expected_value: Text, desired_value: Text) -> bytes:
+        return self._group.compare_set(key, expected_value, desired_value, self._timeout())
+
+    @_torch_errors
+    def multi_get(self, keys: Iterable[Text]) -> list[bytes]:
+        return self._group.multi_get(keys, self._timeout())
+
+    @_torch_errors
+    def multi_set(self, keys: Iterable[Text], values: Iterable[Text]) -> None:
+        self._group.multi_set(keys, values, self._timeout())
+
+    @_torch_errors
+    def delete_key(self, key: Text) -> bool:
+        return self._group.delete_key(key, self._timeout())
+
+    @_torch_errors
+    def num_keys(self) -> int:
+        return self._group.num_keys(self._timeout())
+
+    # The names that torch's C++ looks up.
+    deleteKey = delete_key
+    getNumKeys = num_keys
+
+    @_torch_errors
+    def list_keys(self) -> list[str]:
+        return self._group.list_keys(self._timeout())
+
+    @_torch_errors
+    def queue_push(self, key: Text, value: Text) -> None:
+        self._group.queue_push(key, value, self._timeout())
+
+    @_torch_errors
+    def queue_pop(self, key: Text, block: bool = True) -> bytes:
+        return self._group.queue_pop(key, block, self._timeout())
+
+    @_torch_errors
+    def queue_len(self, key: Text) -> int:
+        return self._group.queue_len(key, self._timeout())
+
+    @_torch_errors
+    def barrier(self, key: Text, world_size: int, timeout: Timeout | None = None) -> None:
+        self._group._count_barrier(key, world_size, self._timeout() if timeout is None else timeout)
+
+    def has_extended_api(self) -> bool:
+        return True
+
+    def clone(self) -> "RobustStore":
+        """The same membership and keys, with a timeout of its own."""
+        return self._on(self._group, self._timeout(), self._published)
+
+    # Beyond Store.
+
+    def progress(self, step: int | None = None, phase: str | None = None) -> None:
+        """Says how far this rank has come, for `rdzv why`. It rides on the next heartbeat."""
+        self._group.progress(step, phase)
+
+    @contextlib.contextmanager
+    def lock(
+        self, name: Text, scope: Literal["job", "host"] = "job", timeout: Timeout | None = None
+    ) -> Iterator[None]:
+        """As `Group.lock`."""
+        with contextlib.ExitStack() as held:
+            lock = self._group.lock(name, scope, self._timeout() if timeout is None else timeout)
+            _torch_errors(held.enter_context)(lock)
+            yield
+
+    def close(self) -> None:
+        """Leaves the generation. While an exception is being handled, reports it as a failure."""
+        self.__exit__(*sys.exc_info())
+
+    def __enter__(self) -> "RobustStore":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._group.__exit__(kind, error, traceback)
