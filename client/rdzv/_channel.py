@@ -1,13 +1,22 @@
 """Reaching a server: endpoints, gRPC's options, and what its errors mean."""
 
+import contextlib
 import os
 import socket
 from dataclasses import dataclass
+from typing import Any
 
 import tenacity
 
+from rdzv import _handshake
+from rdzv._credentials import Tls, Token
 from rdzv._errors import JoinError
+from rdzv._session import Session
+from rdzv_proto import tokens
 from rdzv_proto.address import Address, parse_address
+from rdzv_proto.text import listed, printable
+from rdzv_proto.v1.admin_pb2 import InfoResponse
+from rdzv_proto.v1.types_pb2 import Error
 
 # gRPC logs every fork, every GOAWAY and every failed handshake of a healthy job's retries.
 # The variable is read when gRPC first starts, and what matters reaches the user as our errors.
@@ -18,6 +27,8 @@ import grpc
 ATTACH = "/rdzv.v1.Rendezvous/Attach"
 # A reconnect must fit into the grace several times over.
 BACKOFF = tenacity.wait_random_exponential(multiplier=0.05, max=0.5)
+_INFO = "/rdzv.v1.Admin/Info"
+_INFO_WITHIN = 1.0  # What an endpoint that does not answer may add to a join.
 
 Options = list[tuple[str, int | str]]
 
@@ -35,6 +46,8 @@ class Server:
     """Where the server is, and how to be let in."""
 
     endpoints: tuple[Address, ...]
+    token: Token | None = None
+    tls: Tls | None = None
 
     def __str__(self) -> str:
         return ",".join(map(str, self.endpoints))
@@ -59,11 +72,18 @@ class Server:
             raise OSError(problem)
         return list(targets.values())
 
-    def metadata(self) -> tuple[tuple[str, str], ...]:
-        return ()
+    def metadata(self, session: Session | None = None) -> tuple[tuple[str, str | bytes], ...]:
+        """A member's stream passes its session, and is then let back in even after a rotation."""
+        headers: list[tuple[str, str | bytes]] = []
+        if self.token is not None:
+            headers.append(("authorization", f"Bearer {self.token.current()}"))
+        if session is not None:
+            headers.append((tokens.JOB_HEADER, session.join.job.encode()))
+            headers.append((tokens.MEMBER_HEADER, session.member_id))
+        return tuple(headers)
 
     def credentials(self) -> grpc.ChannelCredentials | None:
-        return None
+        return None if self.tls is None else grpc.ssl_channel_credentials(*self.tls.current())
 
     def channel(self, target: Target, options: Options) -> grpc.Channel:
         if (credentials := self.credentials()) is None:
@@ -140,6 +160,65 @@ class Rotation:
         self.alternatives = len(families) > len(set(families)) or len(self._server.endpoints) > 1
         start = targets.index(self._last) + 1 if self._last in targets else 0
         return targets[start:] + targets[:start]
+
+
+def check_one_state(server: Server) -> None:
+    """Raises JoinError if the endpoints are servers of different states. Blocks for up to 1 s.
+
+    Ranks that reached different ones would never meet. An endpoint that does not answer passes.
+    """
+    try:
+        targets = server.resolve() if len(server.endpoints) > 1 else []
+    except OSError:
+        return
+    states: dict[str, Address] = {}
+    calls = []
+    with contextlib.ExitStack() as stack:
+        for target in targets:
+            channel = stack.enter_context(
+                server.channel(target, options(target, alternatives=True))
+            )
+            info: Any = channel.unary_unary(_INFO, response_deserializer=InfoResponse.FromString)
+            call = info.future(b"", timeout=_INFO_WITHIN, metadata=server.metadata())
+            calls.append((target, call))
+        for target, call in calls:
+            if call.exception() is None and call.result().state_id:
+                states.setdefault(call.result().state_id, target.endpoint)
+    if len(states) > 1:
+        raise JoinError(
+            f"The endpoints {listed([str(endpoint) for endpoint in states.values()])} are servers "
+            "of different states, so ranks that reached different ones would never meet. List "
+            "only servers that share one --state."
+        )
+
+
+def fatal(
+    code: grpc.StatusCode,
+    details: str,
+    server: Server,
+    target: Target | None = None,
+    *,
+    welcomed: bool = False,
+) -> Error | None:
+    """The error to give up with, if trying again is of no use. May block for a handshake.
+
+    Once a server has `welcomed` the client, their settings have matched, and no failure of TLS
+    is final: the operator may be half way through renewing a certificate.
+    """
+    if code in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
+        where = target.endpoint if target else server
+        text = f"The rdzv server at {where} refused this client. {printable(details, 1000)}"
+        return Error(code=Error.AUTH, message=text)
+    if welcomed or code != grpc.StatusCode.UNAVAILABLE or details.startswith("it "):
+        return None
+    if any(sign in details.lower() for sign in ("refused", "unreachable", "no route", "timed out")):
+        return None
+    with contextlib.suppress(OSError):
+        targets = [target] if target else server.resolve()
+        target = next((each for each in targets if str(each.address) in details), targets[0])
+        if text := _handshake.mismatch(target.endpoint, target.address, server.tls):
+            return Error(code=Error.AUTH, message=text)
+    return None
 
 
 def trouble(code: grpc.StatusCode, details: str) -> str:

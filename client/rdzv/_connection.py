@@ -224,11 +224,11 @@ class Connection:
                 wake = self._wake
             try:
                 attach: Any = channel.stream_stream(_channel.ATTACH)
-                self._stream = attach(self._messages(wake), metadata=self.server.metadata())
+                self._stream = attach(self._messages(wake), metadata=self.server.metadata(session))
                 if not session.over:
                     self._read(self._stream, wake)
             except grpc.RpcError as error:
-                self._trouble = _channel.trouble(error.code(), error.details() or "")
+                self._broke(target, error.code(), error.details() or "")
             with self._lock:
                 welcomed = session.attached
                 session.closed()
@@ -236,6 +236,12 @@ class Connection:
             wake.put(None)
         # A server that welcomes us and hangs up at once must not be hammered.
         return welcomed and time.monotonic() - started > _SLICE
+
+    def _broke(self, target: Target, code: grpc.StatusCode, details: str) -> None:
+        self._trouble = _channel.trouble(code, details)
+        welcomed = self.session.welcome is not None or self.session.over
+        if error := _channel.fatal(code, details, self.server, target, welcomed=welcomed):
+            self._end(error)
 
     def _read(self, stream: Iterator[bytes], wake: "queue.SimpleQueue[None]") -> None:
         session = self.session

@@ -1,8 +1,9 @@
 """Joining a job."""
 
 from rdzv import _process, _settings
-from rdzv._channel import Server
+from rdzv._channel import Server, check_one_state
 from rdzv._connection import Connection
+from rdzv._credentials import Path
 from rdzv._group import Group
 from rdzv._settings import Timeout
 from rdzv_proto.v1 import member_pb2 as pb
@@ -18,6 +19,11 @@ def join(
     timeout: Timeout | None = None,
     takeover: bool = False,
     progress_deadline: Timeout | None = None,
+    token: str | None = None,
+    tls: bool | None = None,
+    tls_ca: Path | None = None,
+    tls_cert: Path | None = None,
+    tls_key: Path | None = None,
 ) -> Group:
     """Joins a job, and returns once all its ranks have and a new generation is sealed.
 
@@ -25,6 +31,10 @@ def join(
     launcher's variables. `timeout` (30 minutes) bounds the join and each later wait. `takeover`
     fences an earlier run of the job even if it is alive. With a `progress_deadline`, the
     generation fails if all its ranks are alive and nothing moves for that long.
+
+    `token` defaults to RDZV_TOKEN, or the first one in RDZV_TOKEN_FILE. `tls=True` (RDZV_TLS)
+    trusts the system's authorities, and `tls_ca` (RDZV_TLS_CA) those in a PEM file. `tls_cert` and
+    `tls_key` (RDZV_TLS_CLIENT_CERT, RDZV_TLS_CLIENT_KEY) are this client's, for mutual TLS.
     """
     return enter(
         *prepare(
@@ -36,6 +46,11 @@ def join(
             timeout=timeout,
             takeover=takeover,
             progress_deadline=progress_deadline,
+            token=token,
+            tls=tls,
+            tls_ca=tls_ca,
+            tls_cert=tls_cert,
+            tls_key=tls_key,
         )
     )
 
@@ -50,9 +65,16 @@ def prepare(
     timeout: Timeout | None = None,
     takeover: bool = False,
     progress_deadline: Timeout | None = None,
+    token: str | None = None,
+    tls: bool | None = None,
+    tls_ca: Path | None = None,
+    tls_cert: Path | None = None,
+    tls_key: Path | None = None,
 ) -> tuple[Server, pb.Join, float]:
     """Checks `join`'s arguments, for callers that add to the Join before they `enter`."""
-    server = _settings.server(endpoint)
+    server = _settings.server(
+        endpoint, token=token, tls=tls, tls_ca=tls_ca, tls_cert=tls_cert, tls_key=tls_key
+    )
     request = _settings.fixed_join(job, rank, world_size, run_id)
     request.takeover = bool(takeover)
     request.progress_deadline = _settings.duration_setting(
@@ -63,6 +85,7 @@ def prepare(
 
 
 def enter(server: Server, request: pb.Join, timeout: float) -> Group:
+    check_one_state(server)
     connection = Connection(server, request)
     _process.enter(connection)
     sealed = connection.join(timeout)

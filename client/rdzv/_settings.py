@@ -8,7 +8,8 @@ from datetime import timedelta
 
 from rdzv import _launchers
 from rdzv._channel import Server, parse_endpoints
-from rdzv._errors import JoinError
+from rdzv._credentials import Path, Tls, Token
+from rdzv._errors import AuthError, JoinError
 from rdzv._versions import versions
 from rdzv_proto import limits
 from rdzv_proto.text import parse_duration, quoted
@@ -17,6 +18,7 @@ from rdzv_proto.v1.types_pb2 import Process
 
 Timeout = timedelta | float
 DEFAULT_TIMEOUT = 30 * 60.0
+_YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 
 
 def seconds(timeout: Timeout) -> float:
@@ -43,13 +45,48 @@ def duration_setting(given: Timeout | None, name: str, default: float) -> float:
         raise JoinError(f"{name}: {error}") from None
 
 
-def server(endpoint: str | None) -> Server:
+def server(
+    endpoint: str | None,
+    *,
+    token: str | None = None,
+    tls: bool | None = None,
+    tls_ca: Path | None = None,
+    tls_cert: Path | None = None,
+    tls_key: Path | None = None,
+) -> Server:
     text = variable("RDZV_ENDPOINT") if endpoint is None else endpoint
     if not isinstance(text, str) or not text.strip():
         raise JoinError(
             "There is no endpoint. Pass the server's 'HOST:PORT', or set RDZV_ENDPOINT."
         )
-    return Server(parse_endpoints(text))
+    return Server(parse_endpoints(text), _token(token), _tls(tls, tls_ca, tls_cert, tls_key))
+
+
+def _token(given: str | None) -> Token | None:
+    if given is not None and not isinstance(given, str):
+        raise AuthError(f"The token must be text, not {type(given).__name__}.")
+    if text := variable("RDZV_TOKEN") if given is None else given.strip():
+        return Token(text)
+    if given is None and (file := variable("RDZV_TOKEN_FILE")):
+        return Token(file=file)
+    return None
+
+
+def _tls(on: bool | None, ca: Path | None, cert: Path | None, key: Path | None) -> Tls | None:
+    """Naming any of the files turns TLS on. An argument outranks every variable."""
+    if on is not None and not isinstance(on, int):
+        raise AuthError("tls= is True or False. A CA file goes in tls_ca=.")
+    if on is None and not (ca or cert or key) and (word := variable("RDZV_TLS").lower()):
+        if word not in _YES + _NO:
+            raise AuthError(f"RDZV_TLS is 1 or 0, not {quoted(word)}. A CA goes in RDZV_TLS_CA.")
+        on = word in _YES
+    if on is not None and not on:
+        if ca or cert or key:
+            raise AuthError("tls=False does not go with tls_ca=, tls_cert= or tls_key=.")
+        return None
+    ca = ca or variable("RDZV_TLS_CA")
+    cert, key = cert or variable("RDZV_TLS_CLIENT_CERT"), key or variable("RDZV_TLS_CLIENT_KEY")
+    return Tls(ca, cert, key) if on or ca or cert or key else None
 
 
 def _name(what: str, text: object) -> str:

@@ -1,0 +1,95 @@
+"""A client's token and certificates. Files are read at every connection, since they rotate."""
+
+import contextlib
+import os
+import ssl
+from collections.abc import Callable
+
+from rdzv._errors import AuthError
+from rdzv_proto import tokens
+
+Path = str | os.PathLike[str]
+
+
+class Token:
+    def __init__(self, text: str = "", file: str = "") -> None:
+        self._file = file
+        self._token = self._read() if file else _first("The token", lambda: text)
+
+    def current(self) -> str:
+        if self._file:
+            with contextlib.suppress(AuthError):  # Half written, or gone: the last one may do.
+                self._token = self._read()
+        return self._token
+
+    def _read(self) -> str:
+        name = f"The token file {self._file} (RDZV_TOKEN_FILE)"
+        return _first(name, lambda: tokens.decode(tokens.read_file(self._file)))
+
+
+def _first(name: str, text: Callable[[], str]) -> str:
+    try:
+        return tokens.lines(text())[0].token
+    except ValueError as error:
+        raise AuthError(f"{name} {error}.") from None
+
+
+class Tls:
+    def __init__(self, ca: Path | None, cert: Path | None, key: Path | None) -> None:
+        if bool(cert) != bool(key):
+            raise AuthError(
+                "A client certificate and its key go together. Pass both tls_cert= and tls_key=, "
+                "or set both RDZV_TLS_CLIENT_CERT and RDZV_TLS_CLIENT_KEY."
+            )
+        self.ca, self.cert, self.key = ca, cert, key
+        self._pems: tuple[bytes | None, bytes | None, bytes | None] | None = None
+        self._read()
+
+    def current(self) -> tuple[bytes | None, bytes | None, bytes | None]:
+        """The authorities, the key and the certificate, in the order that gRPC takes them."""
+        with contextlib.suppress(AuthError):
+            self._read()
+        assert self._pems is not None
+        return self._pems
+
+    def context(self) -> ssl.SSLContext:
+        """The same settings for Python's own TLS, which unlike gRPC says what is wrong."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        try:
+            if self.ca:
+                context.load_verify_locations(os.path.expanduser(self.ca))
+            else:
+                context.set_default_verify_paths()
+        except OSError:
+            raise AuthError(f"The CA file {self.ca} is damaged.") from None
+        if self.cert and self.key:
+            try:
+                context.load_cert_chain(*map(os.path.expanduser, (self.cert, self.key)), "")
+            except OSError:
+                raise AuthError(
+                    f"{self.key} is not the key of the client certificate {self.cert}, or one of "
+                    "them is damaged or has a passphrase."
+                ) from None
+        return context
+
+    def _read(self) -> None:
+        # Left to itself gRPC trusts a list of its own, which lacks a site's authorities.
+        ca = _pem("The CA file", self.ca, "CERTIFICATE") or _system_authorities()
+        cert = _pem("The client certificate", self.cert, "CERTIFICATE")
+        key = _pem("The client key", self.key, "PRIVATE KEY")
+        if (ca, key, cert) != self._pems:
+            self.context()
+            self._pems = (ca, key, cert)
+
+
+def _pem(name: str, path: Path | None, kind: str) -> bytes | None:
+    try:
+        return tokens.read_pem(path, kind) if path else None
+    except ValueError as error:
+        raise AuthError(f"{name} {path} {error}.") from None
+
+
+def _system_authorities() -> bytes | None:
+    with contextlib.suppress(ValueError):
+        return tokens.read_pem(ssl.get_default_verify_paths().cafile or "", "CERTIFICATE")
+    return None

@@ -1,0 +1,90 @@
+"""Finds out why a TLS handshake fails.
+
+gRPC reports most mismatches as a closed socket, just as it reports a server that is restarting.
+So we shake hands ourselves, and conclude only from what the server says, never from its silence.
+"""
+
+import contextlib
+import socket
+import ssl
+
+from rdzv._credentials import Tls
+from rdzv._errors import AuthError
+from rdzv_proto.address import Address
+
+_WITHIN = 2.0
+_WRONG_NAME = (62, 64)  # OpenSSL's codes for a host name and an IP address that do not match.
+_WRONG_TIME = (9, 10)  # Not valid yet, and expired.
+
+
+def mismatch(endpoint: Address, address: Address, tls: Tls | None) -> str | None:
+    """What is wrong for good between this client and that server, if anything is."""
+    server = f"The server at {endpoint}"
+    try:
+        if tls is None:
+            return _unexpected_tls(server, endpoint, address)
+        with _shake(tls.context(), endpoint, address) as stream:
+            stream.recv(1)  # In TLS 1.3 the verdict on a client's certificate comes afterwards.
+    except ssl.SSLCertVerificationError as error:
+        return _distrust(server, endpoint, error, tls)
+    except ssl.SSLError as error:
+        return _alert(server, str(error.reason), tls)
+    except (OSError, AuthError):
+        pass
+    return None
+
+
+def _shake(context: ssl.SSLContext, endpoint: Address, address: Address) -> ssl.SSLSocket:
+    context.set_alpn_protocols(["h2"])
+    with socket.create_connection(address, _WITHIN) as plain:
+        return context.wrap_socket(plain, server_hostname=endpoint.host)
+
+
+def _unexpected_tls(server: str, endpoint: Address, address: Address) -> str | None:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # Nothing is sent on it.
+    with contextlib.suppress(OSError), _shake(context, endpoint, address):
+        return (
+            f"{server} speaks TLS, and this client does not. Set RDZV_TLS_CA (or pass tls_ca=) to "
+            "the authority that signed its certificate, or RDZV_TLS=1 if this system trusts it."
+        )
+    return None
+
+
+def _distrust(
+    server: str, endpoint: Address, error: ssl.SSLCertVerificationError, tls: Tls | None
+) -> str:
+    if error.verify_code in _WRONG_NAME:
+        return (
+            f"{server} has a TLS certificate that is not for the name {endpoint.host}. Reach it by "
+            "a name in the certificate's subjectAltName, or issue one with this name."
+        )
+    if error.verify_code in _WRONG_TIME:
+        return (
+            f"{server} has a TLS certificate that is out of date ({error.verify_message}). "
+            "Renew it, or set this host's clock."
+        )
+    trusted = tls.ca if tls and tls.ca else "this system's authorities"
+    return (
+        f"{server} has a TLS certificate that is not signed by {trusted} ({error.verify_message}). "
+        "Set RDZV_TLS_CA (or pass tls_ca=) to the authority that signed it."
+    )
+
+
+def _alert(server: str, reason: str, tls: Tls | None) -> str | None:
+    if reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG"):
+        return (
+            f"{server} does not speak TLS, and this client insists on it. Start the server with "
+            "--tls-cert and --tls-key, or drop the client's TLS settings (RDZV_TLS, RDZV_TLS_CA)."
+        )
+    if "ALERT" not in reason or not any(s in reason for s in ("CERTIFICATE", "_CA", "DECRYPT")):
+        return None
+    if tls is None or not tls.cert:
+        return (
+            f"{server} requires a TLS client certificate. Set RDZV_TLS_CLIENT_CERT and "
+            "RDZV_TLS_CLIENT_KEY, or pass tls_cert= and tls_key=."
+        )
+    return (
+        f"{server} refused the TLS client certificate {tls.cert} ({reason}). Use one that is in "
+        "date, and signed by the authority of the server's --tls-client-ca."
+    )
