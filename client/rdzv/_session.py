@@ -39,6 +39,7 @@ class Session:
         self.sealed: pb.Sealed | None = None
         self.ended: pb.Ended | None = None
         self.regather = pb.Regather()
+        self.spare = False  # It waits behind a running elastic generation.
         self.watched: dict[bytes, bool] = {}
         self.notices: list[str] = []  # For the driver to log and clear.
         self.stuck = ""  # Why the server cannot commit, while it cannot.
@@ -67,6 +68,10 @@ class Session:
         return self.error is not None
 
     @property
+    def leaving(self) -> bool:
+        return self._leaving is not None
+
+    @property
     def has_more(self) -> bool:
         """Whether `outgoing` has something to send, heartbeats aside."""
         said = self._next is not None or self._leave is not None
@@ -89,7 +94,7 @@ class Session:
         self._next = pb.ClientMessage(hello=hello)
 
     def closed(self) -> None:
-        self.attached = self._seated = False
+        self.attached = self._seated = self.spare = False
         self.heartbeat_due, self.stuck = float("inf"), ""
         if not self.over:
             self.borrowed.give_back(0)
@@ -189,6 +194,9 @@ class Session:
 
     def _on_regather(self, regather: pb.Regather) -> None:
         self.regather = regather
+
+    def _on_spare(self, spare: bool) -> None:
+        self.spare = spare
 
     def _on_notices(self, notices: list[pb.Notice]) -> None:
         for notice in notices:

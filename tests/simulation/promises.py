@@ -1,0 +1,165 @@
+"""The promises, judged from outside the core: by what really befell each process."""
+
+from dataclasses import dataclass, field
+
+from rdzv_proto.v1.types_pb2 import Cause, Error, GenerationSummary
+from rdzv_server.core import sealing
+from tests.simulation.linearizability import linearizable
+from tests.simulation.process import KILLED
+
+_STATE = GenerationSummary
+
+
+@dataclass
+class History:
+    """What the members of one generation saw."""
+
+    operations: dict = field(default_factory=dict)
+    ranks: dict = field(default_factory=dict)
+    lock_holder: object = None
+    fenced_at: float = float("inf")  # When somebody first learnt of a later generation.
+
+
+class Promises:
+    def __init__(self, world):
+        self.world, self.clock = world, world.clock
+        self.processes = {}  # By member key.
+        self._histories = {}
+        self._decided = {}  # By job and number: its processes, by rank.
+        self._stored = {}  # The same, once it is on the disk.
+        self._latest = {}  # By job: the highest number on the disk.
+
+    def history(self, job, number):
+        return self._histories.setdefault((job, number), History())
+
+    # When the server decides something.
+
+    def decided(self, record):
+        kind = record.WhichOneof("kind")
+        if kind == "born":
+            members = [self.processes[member.key] for member in record.born.members]
+            self._nobody_dead_is_sealed_in(members)
+            if record.born.previous.cause.kind == Cause.SUPERSEDED:
+                self._the_living_are_not_fenced(record, members)
+            if record.born.summary.elastic.min_size:
+                self._elastic_terms_hold(record, members)
+            self._decided[record.job, record.born.summary.number] = members
+            self._decided[record.job] = members
+        elif kind == "departed" and record.departed.death.kind in (Cause.CLOSED, Cause.SILENT):
+            self._busy_is_not_dead(record)
+        elif kind == "ended" and record.ended.state == _STATE.FAILED:
+            assert not self.world.healthy, f"a healthy job failed: {record.ended.cause.summary}"
+
+    def _nobody_dead_is_sealed_in(self, members):
+        last_arrival = max(member.served.greeted_at for member in members)
+        life = sealing.answer_life(self.world.server.core.ctx, len(members))
+        for member in members:
+            assert member.served.server_open, f"{member.name} was sealed in with no connection"
+            assert member.spoke_at >= last_arrival, f"{member.name} was sealed in unasked"
+            if not self.world.delays_messages:
+                age = self.clock.now - member.spoke_at
+                assert age <= life + 0.1, f"{member.name} was sealed in on an old answer"
+
+    def _the_living_are_not_fenced(self, record, successors):
+        if any(process.join.takeover for process in successors):
+            return
+        earlier = self._decided[record.job, record.born.previous.number]
+        recently = self.clock.now - 1.0
+        troubled = [
+            process
+            for process in earlier
+            if not process.running or process.cut_off or process.troubled_until > recently
+        ]
+        assert troubled, f"generation {record.born.previous.number} was fenced while it lived"
+
+    def _elastic_terms_hold(self, record, members):
+        elastic = record.born.summary.elastic
+        assert elastic.min_size <= len(members) <= elastic.max_size
+        earlier = self._decided.get((record.job, record.born.previous.number), [])
+        survivors = [process for process in members if process in earlier]
+        if all(self.was_told(record.job, record.born.previous.number, p) for p in survivors):
+            assert survivors == [p for p in earlier if p in members], "survivors changed order"
+
+    def was_told(self, job, number, process):
+        return process in self.history(job, number).ranks.values()
+
+    def _busy_is_not_dead(self, record):
+        generation = self.world.server.core.jobs[record.job].generation
+        process = self.processes[generation.members[record.departed.rank].key]
+        still_this_member = process.served.link.member is not None
+        if still_this_member and process.served.link.member.generation is generation:
+            raise AssertionError(f"{process.name} was declared dead while connected")
+        if process.session.sealed and process.session.sealed.generation == generation.number:
+            away = self.clock.now - process.disconnected_at
+            assert away >= self.world.timing.reconnect_grace - 1e-6, f"{process.name} had no grace"
+
+    def stored(self, record):
+        if record.WhichOneof("kind") == "born":
+            number = record.born.summary.number
+            assert number > self._latest.get(record.job, 0), f"generation {number} was used twice"
+            self._latest[record.job] = number
+            self._stored[record.job, number] = [self.processes[m.key] for m in record.born.members]
+
+    # When a process learns something.
+
+    def told_sealed(self, process):
+        job, sealed = process.join.job, process.session.sealed
+        members = self._stored.get((job, sealed.generation))
+        assert members, f"{process.name} was told of a seal that is not on the disk"
+        assert members[sealed.rank] is process and len(members) == sealed.world_size
+        assert process.join.HasField("elastic") or sealed.rank == process.join.rank
+        assert len({member.join.run_id for member in members}) == 1, "two launches were mixed"
+        self.history(job, sealed.generation).ranks[sealed.rank] = process
+        for (other_job, number), history in self._histories.items():
+            if other_job == job and number < sealed.generation:
+                history.fenced_at = min(history.fenced_at, self.clock.now)
+
+    def told_over(self, process):
+        error = process.session.error
+        assert error.code in (Error.FENCED, Error.JOIN, Error.JOB_FINISHED), error.message
+
+    def succeeded(self, history, operation):
+        assert operation.start <= history.fenced_at, f"a fenced member's {operation} succeeded"
+
+    # After every step, and at the end.
+
+    def after_step(self):
+        core = self.world.server.core
+        for job in core.jobs.values() if core else ():
+            if (generation := job.generation) and generation.members:
+                linked = sum(member.link is not None for member in generation.members)
+                assert generation.connected == linked
+                assert generation.running or not generation.blocked, "somebody waits for the dead"
+
+    def at_the_end(self):
+        """All faults have been over for long enough for every lease to run out."""
+        for (job, number), history in self._histories.items():
+            for key, operations in history.operations.items():
+                assert linearizable(operations), f"{job}, generation {number}, {key}: {operations}"
+        living = [process for process in self.world.processes if not process.gone]
+        for process in living:
+            if process.workload is not None and not process.join.HasField("elastic"):
+                self._nobody_waits_for_the_dead(process)
+        self._complete_gatherings_are_settled([p for p in living if p.session.sealed is None])
+        self._elastic_nodes_have_converged([p for p in living if p.join.HasField("elastic")])
+
+    def _nobody_waits_for_the_dead(self, process):
+        session = process.session
+        assert not process.workload.blocked, f"{process.name} is blocked for ever"
+        peers = self._stored[process.join.job, session.sealed.generation]
+        if any(peer.state == KILLED and not peer.session.leaving for peer in peers):
+            assert session.ended is not None, f"{process.name} was never told of a death"
+
+    def _complete_gatherings_are_settled(self, joiners):
+        ranks = {}
+        for join in (process.join for process in joiners if not process.join.HasField("elastic")):
+            ranks.setdefault((join.job, join.run_id, join.world_size), set()).add(join.rank)
+        for (job, _, size), present in ranks.items():
+            assert len(present) < size, f"a complete gathering of {job} was left waiting"
+
+    def _elastic_nodes_have_converged(self, nodes):
+        if nodes and len(nodes) >= (elastic := nodes[0].join.elastic).min_size:
+            seated = [node.session for node in nodes if node.session.sealed]
+            expected = min(len(nodes), elastic.max_size)
+            assert len(seated) == expected, f"{len(seated)} of {len(nodes)} nodes are in the job"
+            assert {(s.sealed.world_size, s.ended) for s in seated} == {(expected, None)}

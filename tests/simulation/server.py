@@ -1,0 +1,130 @@
+"""What the engine does, with a disk that is slow and a process that crashes."""
+
+from rdzv_proto.v1.journal_pb2 import Entry
+from rdzv_server.core import Core, Limits
+from tests.simulation.network import CLOSE
+
+
+class Server:
+    def __init__(self, world):
+        self.world, self.clock = world, world.clock
+        self.disk, self.commit = [], 0
+        self.core, self.streams = None, {}
+        self.paused = False
+        self.after_commit = None  # A fault that waits for the worst moment.
+        self.start()
+
+    def start(self):
+        self.core = core = Core(self.world.timing, Limits())
+        core.replay(self.disk, self.commit)
+        self._zero = self.world.random.uniform(0, 1e3)  # Monotonic clocks start anywhere.
+        core.promote(self._now, self.clock.now, self.world.random.getrandbits(64), "state")
+        self._writing = self._timer = None
+        self._seen = 0
+        self.commit, entry = core.take_entry()
+        self.disk.append(entry)
+        core.committed(self.commit)
+        self.step()
+
+    @property
+    def _now(self):
+        return self.clock.now + self._zero
+
+    def crash(self):
+        if self._writing and self.world.random.random() < 0.5:
+            self._store(*self._writing)
+        self.core, self.paused = None, False
+        for stream in list(self.streams.values()):
+            self._forget(stream)
+            stream.reset()
+
+    def resume(self):
+        if self.paused:
+            self.paused = False
+            self.core.fell_behind(self._now + self.world.timing.reconnect_grace)
+            self._timer = None
+            self.step()
+            for stream in self.streams.values():
+                stream.flow()
+
+    def accept(self, stream):
+        self.streams[stream.link] = stream
+
+    def _forget(self, stream):
+        stream.server_open = False
+        stream.process.disconnected_at = self.clock.now
+        del self.streams[stream.link]
+
+    def arrive(self, stream, data):
+        if not stream.server_open:
+            return
+        self.core.advance(self._now)
+        self._review()
+        if data is CLOSE:
+            self._forget(stream)
+            self.core.closed(stream.link)
+        else:
+            stream.greeted_at = stream.greeted_at or self.clock.now
+            stream.process.served = stream
+            self.core.receive(stream.link, data)
+        self.step()
+
+    def _review(self):
+        records = self.core.ctx.pending.records
+        for record in records[self._seen :]:
+            self.world.promises.decided(record)
+        self._seen = len(records)
+
+    def step(self):
+        core = self.core
+        core.advance(self._now)
+        self._review()
+        for event in core.take_events():
+            self.clock.note("server", event.text)
+        if self._writing is None and (taken := core.take_entry()):
+            self._seen = 0
+            snapshot = list(core.take_snapshot()) if self.world.random.random() < 0.1 else None
+            self._writing = (*taken, snapshot)
+            self.clock.after(self.world.disk_latency(), self._written, core)
+        for link in core.take_ready():
+            if stream := self.streams.get(link):
+                self._write(stream)
+        when = core.next_timer()
+        if when is not None and (self._timer is None or when < self._timer):
+            self._timer = when
+            self.clock.after(max(when - self._now, 0) + 1e-6, self._on_timer, core, when)
+
+    def _write(self, stream):
+        data, size = self.core.take_message(stream.link)
+        stream.send(stream.down, data)
+        self.core.written(stream.link, size)
+        if stream.link.closed:
+            self._forget(stream)
+            self.core.closed(stream.link)
+            stream.send(stream.down, CLOSE)
+
+    def _on_timer(self, core, when):
+        if core is self.core and when == self._timer and not self.paused:
+            self._timer = None
+            self.step()
+
+    def _written(self, core):
+        if core is not self.core:
+            return
+        if self.paused:
+            self.clock.after(0.1, self._written, core)
+            return
+        self._store(*self._writing)
+        self._writing = None
+        core.advance(self._now)
+        core.committed(self.commit)
+        self.step()
+        fault, self.after_commit = self.after_commit, None
+        if fault is not None:
+            fault()
+
+    def _store(self, commit, entry, snapshot):
+        self.commit = commit
+        self.disk = snapshot or [*self.disk, entry]
+        for record in Entry.FromString(entry).records:
+            self.world.promises.stored(record)

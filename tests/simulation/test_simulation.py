@@ -1,0 +1,133 @@
+"""The promises hold on many schedules, and the checks notice when a rule is taken away."""
+
+import pytest
+
+from rdzv_server.core import (
+    admission,
+    ledger,
+    liveness,
+    loans,
+    outbox,
+    requests,
+    sealing,
+    snapshot,
+    waits,
+)
+from tests.simulation.linearizability import Operation, linearizable
+from tests.simulation.world import World
+
+
+@pytest.mark.parametrize("first", range(0, 600, 150))
+def test_the_promises_hold(first):
+    for seed in range(first, first + 150):
+        try:
+            World(seed).run()
+        except Exception as error:
+            raise AssertionError(f"replay: python -m tests.simulation --seed {seed}") from error
+
+
+def test_a_seed_replays_exactly(capsys):
+    def transcripts():
+        for seed in range(10):
+            World(seed, verbose=True).run()
+        return capsys.readouterr().out
+
+    first = transcripts()
+    assert "sealed" in first and "FAULT" in first
+    assert transcripts() == first
+
+
+def no_roll_call(patch):
+    call_roll = sealing._call_roll
+
+    def answer_for_all(ctx, gathering, probed_at=None):
+        call_roll(ctx, gathering, probed_at)
+        roll = gathering.roll
+        for joiner in roll.called:
+            sealing.answered(ctx, joiner, roll.serial)
+
+    patch(sealing, "_call_roll", answer_for_all)
+
+
+def no_deduplication(patch):
+    patch(requests, "keep_only", lambda ctx, member, unanswered: member.replies.clear())
+
+
+def reply_before_commit(patch):
+    send = outbox.Outbox.send
+
+    def eager(self, link, parts, last=False):
+        durable, self.durable = self.durable, 2**63
+        send(self, link, parts, last)
+        self.durable = durable
+
+    patch(outbox.Outbox, "send", eager)
+
+
+def no_recall(patch):
+    patch(loans, "recall", lambda ctx, generation: None)
+
+
+def no_forgiveness(patch):
+    def expire_on_the_plain_clock(ctx, generation):
+        return ctx.now - generation.contact
+
+    patch(liveness, "_step", expire_on_the_plain_clock)
+    patch(liveness, "_forgive", lambda ctx, generation, seconds: None)
+
+
+def no_probe_of_the_earlier_run(patch):
+    patch(admission, "decide", lambda *_: admission.Decision(admission.Verdict.SEAL))
+
+
+def newcomers_do_not_wait(patch):
+    patch(admission, "survivors_due", lambda ctx, earlier: "")
+
+
+def waits_outlive_the_failure(patch):
+    patch(waits, "refuse_all", lambda ctx, generation: None)
+
+
+def numbers_start_over(patch):
+    patch(
+        ledger.Ledger, "high_water", property(lambda self: 0, lambda self, _: None), raising=False
+    )
+
+
+def snapshots_forget_replies(patch):
+    patch(snapshot, "_owed", lambda generation: [])
+
+
+BUGS = {
+    no_roll_call: "sealed in",
+    no_deduplication: "Operation|blocked for ever|values",
+    reply_before_commit: "not on the disk|Operation|lost state",
+    no_recall: "Operation",
+    no_forgiveness: "healthy job failed|no grace",
+    no_probe_of_the_earlier_run: "fenced while it lived",
+    newcomers_do_not_wait: "fenced while it lived",
+    waits_outlive_the_failure: "waits for the dead",
+    numbers_start_over: "used twice",
+    snapshots_forget_replies: "Operation|blocked for ever|values",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.__name__)
+def test_a_deliberate_bug_is_caught(bug, monkeypatch):
+    bug(monkeypatch.setattr)
+    with pytest.raises(AssertionError, match=BUGS[bug]):
+        for seed in range(3000):
+            World(seed).run()
+
+
+def test_the_checker_tells_a_stale_read_from_a_concurrent_one():
+    def history(read_starts):
+        return [
+            Operation("set", b"old", 0, 1),
+            Operation("set", b"new", 2, 4),
+            Operation("get", None, read_starts, 6, b"old"),
+        ]
+
+    assert linearizable(history(read_starts=3))
+    assert not linearizable(history(read_starts=5))

@@ -1,0 +1,153 @@
+"""One seed's schedule of launches and faults."""
+
+import random
+from dataclasses import replace
+
+from rdzv_proto.v1 import member_pb2 as pb
+from rdzv_proto.v1.types_pb2 import Elastic
+from rdzv_proto.v1.types_pb2 import Process as Identity
+from rdzv_server.core import Timing
+from tests.simulation.clock import Clock
+from tests.simulation.process import ALIVE, FROZEN, KILLED, STALLED, Process
+from tests.simulation.promises import Promises
+from tests.simulation.server import Server
+
+_LAST_FAULT = 4.0
+_SETTLING = 15.0  # Several leases, since one recovery can lead to another.
+
+
+class World:
+    def __init__(self, seed, verbose=False):
+        self.random = rng = random.Random(seed)
+        self.clock = Clock(verbose)
+        self.timing = Timing(lease_ttl=3.0, reconnect_grace=1.0, retention=1e3)
+        # A healthy job meets only what it is promised to survive.
+        self.healthy = rng.random() < 0.25
+        self.elastic = rng.random() < 0.25
+        if not self.healthy and not self.elastic and rng.random() < 0.2:
+            self.timing = replace(self.timing, retention=1.5)  # So that jobs are collected.
+        self.meetings = rng.randint(0, 2)
+        self.delays_messages = False
+        self.faults = 0
+        self._disk = rng.choice([0.001, 0.02, 0.2])
+        self._lingers = rng.random() < 0.3
+        self.processes = []
+        self.promises = Promises(self)
+        self.server = Server(self)
+
+    def latency(self):
+        return self.random.random() ** 4 * 0.03
+
+    def disk_latency(self):
+        return self.random.random() * self._disk
+
+    def finishes(self, process):
+        return not (self._lingers or self.elastic)
+
+    def run(self):
+        rng, clock = self.random, self.clock
+        size = rng.randint(1, 4)
+        if self.elastic:
+            self._launch_nodes(size)
+        else:
+            self._launch(size, "first")
+            for attempt in range(rng.choice([0, 1, 1, 2])):
+                clock.after(
+                    rng.uniform(0, 6), self._launch, rng.choice([size, size, 2]), str(attempt)
+                )
+        menu = self._HARMLESS if self.healthy else self._HARMLESS + self._HARMFUL
+        times = sorted(rng.uniform(0, _LAST_FAULT) for _ in range(rng.randint(1, 5)))
+        for when in times[:1] if self.healthy else times:
+            clock.after(when, self._strike, rng.choice(menu))
+        clock.run(_LAST_FAULT + 8.0, self.promises.after_step)
+        if any(not process.gone for process in self.processes):
+            clock.run(clock.now + _SETTLING - 8.0 * self.healthy, self.promises.after_step)
+        self.promises.at_the_end()
+
+    def _spawn(self, delay, **join):
+        def start():
+            process = Identity(host="host", pid=len(self.processes))
+            self.processes.append(Process(self, pb.Join(job="job", process=process, **join)))
+
+        self.clock.after(delay, start)
+
+    def _launch(self, size, name):
+        rng = self.random
+        run_id = name if self.healthy or rng.random() < 0.5 else ""
+        takeover = not self.healthy and rng.random() < 0.2
+        stagger = rng.choice([0.01, 1.0])
+        self.clock.note("launch", f"{size} ranks, run id {run_id!r}, takeover {takeover}")
+        for rank in range(size):
+            delay = rng.uniform(0, stagger)
+            self._spawn(delay, rank=rank, world_size=size, run_id=run_id, takeover=takeover)
+
+    def _launch_nodes(self, least):
+        rng = self.random
+        elastic = Elastic(min_size=min(least, 2), max_size=rng.randint(2, 3), last_call=0.5)
+        for _ in range(rng.randint(2, 5)):
+            self._spawn(rng.choice([0.3, 0.3, 5.0]) * rng.random(), elastic=elastic)
+
+    def _strike(self, fault):
+        living = [process for process in self.processes if not process.gone]
+        if living:
+            victim, seconds = self.random.choice(living), self.random.choice([0.3, 2.0, 6.0])
+            seconds *= self.random.uniform(0.5, 1.0)
+            self.clock.note("FAULT", f"{fault.__name__} {victim.name} {seconds:.3f}")
+            self.faults += 1
+            fault(self, victim, seconds)
+
+    def _crash_server(self, victim, seconds):
+        if self.server.core is not None:
+            self.server.crash()
+            self.clock.after(seconds, self.server.start)
+
+    def _pause_server(self, victim, seconds):
+        if self.server.core is not None:
+            self.server.paused = self.delays_messages = True
+            self.clock.after(seconds, self.server.resume)
+
+    def _at_a_write(self, victim, seconds):
+        """Crashes the server, or resets the streams, when the next commit has just landed."""
+        self.server.after_commit = self.random.choice(
+            [lambda: self._crash_server(victim, seconds), self._reset_all]
+        )
+
+    def _reset_all(self):
+        for process in self.processes:
+            self._reset(process, 0)
+
+    def _reset(self, victim, seconds):
+        if victim.stream is not None:
+            victim.stream.reset()
+
+    def _stall(self, victim, seconds, state=STALLED):
+        if victim.running:
+            victim.suffer(state)
+            self.clock.after(seconds, victim.suffer, ALIVE)
+
+    def _outage(self, victim, seconds):
+        for process in self.processes:
+            self._cut_off(process, seconds)
+
+    def _cut_off(self, victim, seconds):
+        if not victim.cut_off:
+            self.delays_messages = True
+            victim.suffer(cut_off=True)
+            self.clock.after(seconds, victim.suffer, None, False)
+
+    def _freeze(self, victim, seconds):
+        self._stall(victim, seconds, FROZEN)
+
+    def _kill(self, victim, seconds):
+        victim.end(KILLED)
+
+    def _kill_all(self, victim, seconds):
+        for process in self.processes:
+            if not process.gone:
+                process.end(KILLED)
+
+    def _raise(self, victim, seconds):
+        victim.soon(0, victim.session.leave, pb.Failure(summary="ValueError"))
+
+    _HARMLESS = (_crash_server, _at_a_write, _at_a_write, _pause_server, _reset, _stall, _outage)
+    _HARMFUL = (_reset, _cut_off, _freeze, _kill, _kill, _kill_all, _raise)
