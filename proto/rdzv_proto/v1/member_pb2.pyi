@@ -32,7 +32,7 @@ class ClientMessage(_message.Message):
     def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., acked: _Optional[_Iterable[int]] = ..., requests: _Optional[_Iterable[_Union[Request, _Mapping]]] = ..., cancel: _Optional[_Iterable[int]] = ..., explain: _Optional[_Iterable[int]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., roll_answer: _Optional[int] = ..., recalled: _Optional[int] = ..., inspection: _Optional[_Union[_types_pb2.Inspection, _Mapping]] = ..., leave: _Optional[_Union[Leave, _Mapping]] = ...) -> None: ...
 
 class ServerMessage(_message.Message):
-    __slots__ = ("commit", "welcome", "sealed", "recall", "watched", "replies", "ended", "regather", "notices", "roll_call", "probe", "inspect", "left", "error")
+    __slots__ = ("commit", "welcome", "sealed", "recall", "watched", "replies", "ended", "regather", "notices", "roll_call", "probe", "inspect", "left", "error", "spare")
     COMMIT_FIELD_NUMBER: _ClassVar[int]
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     SEALED_FIELD_NUMBER: _ClassVar[int]
@@ -47,6 +47,7 @@ class ServerMessage(_message.Message):
     INSPECT_FIELD_NUMBER: _ClassVar[int]
     LEFT_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    SPARE_FIELD_NUMBER: _ClassVar[int]
     commit: int
     welcome: Welcome
     sealed: Sealed
@@ -61,7 +62,8 @@ class ServerMessage(_message.Message):
     inspect: bool
     left: bool
     error: _types_pb2.Error
-    def __init__(self, commit: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., sealed: _Optional[_Union[Sealed, _Mapping]] = ..., recall: _Optional[int] = ..., watched: _Optional[_Iterable[_Union[Watched, _Mapping]]] = ..., replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ..., ended: _Optional[_Union[Ended, _Mapping]] = ..., regather: _Optional[_Union[Regather, _Mapping]] = ..., notices: _Optional[_Iterable[_Union[Notice, _Mapping]]] = ..., roll_call: _Optional[int] = ..., probe: bool = ..., inspect: bool = ..., left: bool = ..., error: _Optional[_Union[_types_pb2.Error, _Mapping]] = ...) -> None: ...
+    spare: bool
+    def __init__(self, commit: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., sealed: _Optional[_Union[Sealed, _Mapping]] = ..., recall: _Optional[int] = ..., watched: _Optional[_Iterable[_Union[Watched, _Mapping]]] = ..., replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ..., ended: _Optional[_Union[Ended, _Mapping]] = ..., regather: _Optional[_Union[Regather, _Mapping]] = ..., notices: _Optional[_Iterable[_Union[Notice, _Mapping]]] = ..., roll_call: _Optional[int] = ..., probe: bool = ..., inspect: bool = ..., left: bool = ..., error: _Optional[_Union[_types_pb2.Error, _Mapping]] = ..., spare: bool = ...) -> None: ...
 
 class Hello(_message.Message):
     __slots__ = ("member_id", "join", "generation", "position", "unanswered")

@@ -41,6 +41,7 @@ class Joiner:
     gathering: Gathering
     earlier_rank: int | None  # In the job's latest generation, if it comes from there.
     spare_of: Generation | None  # The running generation whose end would make it needless.
+    told_spare: bool = False
 
 
 @dataclass(eq=False, slots=True)

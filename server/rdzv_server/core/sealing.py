@@ -59,6 +59,7 @@ def _complete(ctx: Context, gathering: Gathering) -> bool:
             _release_spares(ctx, gathering, earlier)
             count = len(gathering.joiners)
         gathering.obstacle = admission.survivors_due(ctx, earlier)
+        _tell_spares(ctx, gathering, earlier.running and bool(gathering.obstacle))
         if gathering.obstacle:
             room = most - earlier.size
             if earlier.running and not earlier.left and room and (last_call_over or count >= room):
@@ -68,6 +69,13 @@ def _complete(ctx: Context, gathering: Gathering) -> bool:
     if not last_call_over:
         review_at(ctx, gathering, gathering.last_call_ends)
     return count >= most or (count >= least and last_call_over)
+
+
+def _tell_spares(ctx: Context, gathering: Gathering, spare: bool) -> None:
+    for joiner in gathering.joiners.values():
+        if joiner.told_spare != spare:
+            joiner.told_spare = spare
+            ctx.outbox.send(joiner.link, wire.message(spare=spare))
 
 
 def _release_spares(ctx: Context, gathering: Gathering, earlier: Generation) -> None:
