@@ -1,0 +1,3 @@
+from rdzv_cli.main import main
+
+main(prog_name="rdzv")
