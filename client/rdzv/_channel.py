@@ -16,6 +16,7 @@ from rdzv_proto import tokens
 from rdzv_proto.address import Address, parse_address
 from rdzv_proto.text import listed, printable
 from rdzv_proto.v1.admin_pb2 import InfoResponse
+from rdzv_proto.v1.member_pb2 import ServerMessage
 from rdzv_proto.v1.types_pb2 import Error
 
 # gRPC logs every fork, every GOAWAY and every failed handshake of a healthy job's retries.
@@ -27,6 +28,7 @@ import grpc
 ATTACH = "/rdzv.v1.Rendezvous/Attach"
 # A reconnect must fit into the grace several times over.
 BACKOFF = tenacity.wait_random_exponential(multiplier=0.05, max=0.5)
+FOREIGN = "it runs on another state than this job, whose own server does not answer"
 _INFO = "/rdzv.v1.Admin/Info"
 _INFO_WITHIN = 1.0  # What an endpoint that does not answer may add to a join.
 
@@ -162,34 +164,46 @@ class Rotation:
         return targets[start:] + targets[:start]
 
 
-def check_one_state(server: Server) -> None:
-    """Raises JoinError if the endpoints are servers of different states. Blocks for up to 1 s.
-
-    Ranks that reached different ones would never meet. An endpoint that does not answer passes.
-    """
-    try:
-        targets = server.resolve() if len(server.endpoints) > 1 else []
-    except OSError:
-        return
-    states: dict[str, Address] = {}
-    calls = []
-    with contextlib.ExitStack() as stack:
-        for target in targets:
-            channel = stack.enter_context(
-                server.channel(target, options(target, alternatives=True))
-            )
+def _states(server: Server) -> dict[Target, str]:
+    """The state id of each address that tells it within a second. All are asked at once."""
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        calls = {}
+        for target in server.resolve():
+            channel = server.channel(target, options(target, alternatives=True))
+            stack.enter_context(channel)
             info: Any = channel.unary_unary(_INFO, response_deserializer=InfoResponse.FromString)
-            call = info.future(b"", timeout=_INFO_WITHIN, metadata=server.metadata())
-            calls.append((target, call))
-        for target, call in calls:
-            if call.exception() is None and call.result().state_id:
-                states.setdefault(call.result().state_id, target.endpoint)
-    if len(states) > 1:
+            calls[target] = info.future(b"", timeout=_INFO_WITHIN, metadata=server.metadata())
+        answers = {t: call.result() for t, call in calls.items() if call.exception() is None}
+        return {target: info.state_id for target, info in answers.items() if info.state_id}
+    return {}
+
+
+def check_one_state(server: Server) -> None:
+    """Raises JoinError if the endpoints are servers of different states. Blocks for up to 1 s."""
+    if len(server.endpoints) < 2:
+        return
+    one_each = {state: str(target.endpoint) for target, state in _states(server).items()}
+    if len(one_each) > 1:
         raise JoinError(
-            f"The endpoints {listed([str(endpoint) for endpoint in states.values()])} are servers "
-            "of different states, so ranks that reached different ones would never meet. List "
-            "only servers that share one --state."
+            f"The endpoints {listed(list(one_each.values()))} are servers of different states, "
+            "so ranks that reached different ones would never meet. List only servers that share "
+            "one --state."
         )
+
+
+def foreign(session: Session, first: bytes) -> bool:
+    """Whether a stream's first message comes from another state than the member was sealed in."""
+    if session.sealed is None or session.welcome is None:
+        return False
+    return ServerMessage.FromString(first).welcome.state_id not in ("", session.welcome.state_id)
+
+
+def hope_elsewhere(server: Server, session: Session, met: Target) -> bool:
+    """Having met a `foreign` server: may another have the member's state? Blocks for up to 1 s."""
+    assert session.welcome is not None
+    states = _states(server)
+    silent = set(server.endpoints) - {target.endpoint for target in (met, *states)}
+    return bool(silent) or session.welcome.state_id in states.values()
 
 
 def fatal(

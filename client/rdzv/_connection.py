@@ -5,6 +5,7 @@ sends the heartbeats: they need the interpreter, as the answer to a roll call mu
 """
 
 import contextlib
+import itertools
 import logging
 import os
 import queue
@@ -114,6 +115,8 @@ class Connection:
         while (left := started + timeout - time.monotonic()) > 0:
             if ready(min(left, _SLICE)):
                 return True
+            if request == JOIN and self.session.spare:  # A spare outwaits the join's time-out.
+                started = warned = time.monotonic()
             if time.monotonic() - warned >= WARN_EVERY:
                 warned = time.monotonic()
                 self._warn(request, warned - started)
@@ -226,7 +229,7 @@ class Connection:
                 attach: Any = channel.stream_stream(_channel.ATTACH)
                 self._stream = attach(self._messages(wake), metadata=self.server.metadata(session))
                 if not session.over:
-                    self._read(self._stream, wake)
+                    self._read(target, self._stream, wake)
             except grpc.RpcError as error:
                 self._broke(target, error.code(), error.details() or "")
             with self._lock:
@@ -243,9 +246,16 @@ class Connection:
         if error := _channel.fatal(code, details, self.server, target, welcomed=welcomed):
             self._end(error)
 
-    def _read(self, stream: Iterator[bytes], wake: "queue.SimpleQueue[None]") -> None:
-        session = self.session
-        for data in stream:
+    def _read(
+        self, target: Target, stream: Iterator[bytes], wake: "queue.SimpleQueue[None]"
+    ) -> None:
+        session, first = self.session, next(stream, b"")
+        if _channel.foreign(session, first) and _channel.hope_elsewhere(
+            self.server, session, target
+        ):
+            self._trouble = _channel.FOREIGN
+            return
+        for data in itertools.chain([first], stream):
             with self._lock:
                 news = session.receive(data)
             if news:

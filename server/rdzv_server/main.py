@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import ipaddress
-import logging
 import os
 import re
 from collections.abc import Callable
@@ -13,6 +12,8 @@ import click
 
 from rdzv_proto.address import Address, parse_address
 from rdzv_proto.text import parse_duration
+from rdzv_server import logs
+from rdzv_server.access import AccessError, Guard, Tls, load_tls
 from rdzv_server.core import Limits, Timing
 from rdzv_server.journal import JournalError
 from rdzv_server.journal.folder import default_folder
@@ -65,6 +66,7 @@ def _is_loopback(address: Address) -> bool:
 
 
 _COUNT = click.IntRange(min=1)
+_FORMAT = click.Choice(logs.FORMATS, case_sensitive=False)
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -82,7 +84,18 @@ _COUNT = click.IntRange(min=1)
 @_flag("--max-generation-keys", "N", _COUNT, Limits.generation_keys, "Keys of one generation.")
 @_flag("--max-pending-requests", "N", _COUNT, Limits.pending_requests, "Open calls of one member.")
 @_flag("--max-unread-bytes", "SIZE", _size, "256MiB", "Replies that one member has not read.")
-@click.option("--insecure", is_flag=True, envvar="RDZV_INSECURE", help="Serve anybody, anywhere.")
+@_flag("--token-file", "FILE", str, None, "A line is: TOKEN [jobs=PREFIX,PREFIX] [read-only].")
+@_flag("--tls-cert", "FILE", str, None, "The server's certificate chain, for both ports.")
+@_flag("--tls-key", "FILE", str, None, "Its private key.")
+@_flag("--tls-client-ca", "FILE", str, None, "gRPC clients need a certificate signed by this.")
+@click.option(
+    "--insecure",
+    is_flag=True,
+    envvar="RDZV_INSECURE",
+    show_envvar=True,
+    help="Listen beyond loopback without a token.",
+)
+@_flag("--log-format", "text|json", _FORMAT, "text", "Of the log on stderr.")
 @click.version_option(package_name="rdzv-store")
 def main(**flags: Any) -> None:
     """A rendezvous store for distributed training. Times are seconds, or 500ms, 2m, 24h."""
@@ -90,19 +103,29 @@ def main(**flags: Any) -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     from rdzv_server.serve import Settings, StartError, serve
 
-    if not flags["insecure"] and not _is_loopback(flags["listen"]):
-        raise click.ClickException(
-            f"Listening on {flags['listen']} would let anybody who can reach it read and end "
-            "every job. Pass --insecure if the network is trusted."
-        )
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logs.configure(flags["log_format"])
     timing = Timing(flags["lease_ttl"], flags["reconnect_grace"], flags["retention"])
     limits = Limits(**{name[4:]: value for name, value in flags.items() if name.startswith("max_")})
-    settings = Settings(flags["listen"], flags["http"], flags["state"], timing, limits)
     try:
-        _event_loop_runner()(serve(settings))
-    except (StartError, JournalError) as error:
+        guard, tls = _access(flags)
+        places = flags["listen"], flags["http"], flags["state"]
+        _event_loop_runner()(serve(Settings(*places, timing, limits, guard, tls)))
+    except (AccessError, StartError, JournalError) as error:
         raise click.ClickException(str(error)) from None
+
+
+def _access(flags: dict[str, Any]) -> tuple[Guard, Tls | None]:
+    guard = Guard(flags["token_file"])
+    for name, harm in (("listen", "read and end"), ("http", "look into")):
+        if guard.open and not flags["insecure"] and not _is_loopback(flags[name]):
+            raise AccessError(
+                f"--{name} {flags[name]} would let anybody who can reach it {harm} every job. "
+                "Pass --token-file, or --insecure if the network is trusted."
+            )
+    files = flags["tls_cert"], flags["tls_key"], flags["tls_client_ca"]
+    if any(files) and not all(files[:2]):
+        raise AccessError("TLS needs both --tls-cert and --tls-key.")
+    return guard, load_tls(*files) if any(files) else None
 
 
 def _event_loop_runner() -> Callable[[Any], None]:

@@ -5,17 +5,18 @@ import contextlib
 import errno
 import gc
 import logging
-import resource
 import signal
 import socket
 from dataclasses import dataclass
 
 from rdzv_proto.address import Address
+from rdzv_server.access import Guard, Tls
 from rdzv_server.core import Limits, Timing
 from rdzv_server.engine import Engine
 from rdzv_server.journal import open_journal
 from rdzv_server.metrics import Metrics
 from rdzv_server.rpc import server as rpc
+from rdzv_server.rpc.files import Files
 from rdzv_server.web import server as web
 
 log = logging.getLogger("rdzv")
@@ -32,6 +33,8 @@ class Settings:
     state: str
     timing: Timing
     limits: Limits
+    guard: Guard
+    tls: Tls | None
 
 
 def _claim(address: Address, flag: str) -> None:
@@ -49,41 +52,39 @@ def _claim(address: Address, flag: str) -> None:
         raise StartError(f"Cannot listen on {address}: {reason} pass another {flag}.") from None
 
 
-def _raise_file_limit() -> None:
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-
-
 async def serve(settings: Settings) -> None:
-    _raise_file_limit()
+    files, guard, tls = Files(), settings.guard, settings.tls
     _claim(settings.listen, "--listen")
+    _claim(settings.http, "--http")
     metrics = Metrics()
     engine = Engine(open_journal(settings.state), settings.timing, settings.limits, metrics)
-    running = asyncio.create_task(engine.run())
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, running.cancel)
-    server = None
-    try:
-        settled = asyncio.create_task(engine.settled.wait())
-        await asyncio.wait([running, settled], return_when=asyncio.FIRST_COMPLETED)
-        if not running.done():
-            server, port = await rpc.start(engine, settings.listen)
-            _claim(settings.http, "--http")
-            http = settings.http._replace(port=web.start(settings.http, metrics))
-            listen = settings.listen._replace(port=port)
-            print(f"rdzv-server listening on {listen}, http on {http}", flush=True)
-            # A full collection walks every member's objects. By default one runs ever more often
-            # while a large job connects, which makes its start quadratic.
-            gc.freeze()
-            gc.set_threshold(20_000, 20, 50)
-            await asyncio.wait([running])
-    finally:
-        running.cancel()
-        with contextlib.suppress(asyncio.CancelledError):
-            try:
+    metrics.watch(engine)
+    async with contextlib.AsyncExitStack() as stack:
+        # First, so that probes are answered during a long replay.
+        page = await web.listen(settings.http, engine, metrics, guard, tls.context if tls else None)
+        stack.callback(page.close)
+        for work in (guard.watch(), files.watch()):
+            stack.callback(asyncio.create_task(work).cancel)
+        running = asyncio.create_task(engine.run())
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, running.cancel)
+        try:
+            settled = asyncio.create_task(engine.settled.wait())
+            await asyncio.wait([running, settled], return_when=asyncio.FIRST_COMPLETED)
+            if not running.done():
+                _claim(settings.listen, "--listen")  # It may have been taken meanwhile.
+                server, port = await rpc.start(engine, settings.listen, guard, tls, files)
+                stack.push_async_callback(server.stop, None)
+                listen = settings.listen._replace(port=port)
+                http = settings.http._replace(port=page.number)
+                print(f"rdzv-server listening on {listen}, http on {http}", flush=True)
+                # A full collection walks every member's objects. By default one runs ever more
+                # often while a large job connects, which makes its start quadratic.
+                gc.freeze()
+                gc.set_threshold(20_000, 20, 50)
+                await asyncio.wait([running])
+        finally:
+            running.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
                 await running
-            finally:
-                if server is not None:
-                    await server.stop(None)
     log.info("Stopped.")

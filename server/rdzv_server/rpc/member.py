@@ -3,28 +3,32 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from typing import Any
 
 import grpc
+from google.protobuf.message import DecodeError
 
+from rdzv_proto.v1 import member_pb2 as pb
+from rdzv_proto.v1.types_pb2 import Error
 from rdzv_server.core import Link
 from rdzv_server.engine import Engine
+from rdzv_server.rpc.files import Files
+from rdzv_server.rpc.gate import Call, Gate
 
 log = logging.getLogger("rdzv")
-Call = grpc.aio.ServicerContext[Any, Any]
 
 _HELLO_WITHIN = 60.0  # A stream that says nothing is not kept for ever,
 _LAST_WORDS_WITHIN = 10.0  # nor one that does not read why it is being closed.
+_MUTE_STREAMS = 4096  # Beyond this many that have said nothing, the oldest makes way.
 
-
-async def require_active(engine: Engine, call: Call) -> None:
-    if not engine.serving():
-        await call.abort(grpc.StatusCode.UNAVAILABLE, engine.idle_reason)
+Refusal = tuple["Error.Code", str]
 
 
 class MemberService:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, gate: Gate, files: Files) -> None:
+        self._engine, self._gate, self._files = engine, gate, files
+        self._mute: dict[_Stream, None] = {}
 
     def handler(self) -> grpc.GenericRpcHandler:
         # No serializers: the core parses, and builds its messages from pieces encoded once.
@@ -32,8 +36,30 @@ class MemberService:
         return grpc.method_handlers_generic_handler("rdzv.v1.Rendezvous", {"Attach": attach})
 
     async def _attach(self, _: object, call: Call) -> None:
-        await require_active(self._engine, call)
-        await _Stream(self._engine, call).run()
+        denial = await self._gate.stream(call)
+        stream = _Stream(self._engine, call)
+
+        def vet(first: bytes) -> Refusal | None:
+            self._mute.pop(stream, None)
+            try:
+                hello = pb.ClientMessage.FromString(first).hello
+            except DecodeError:
+                return None  # The core says so.
+            if text := denial(hello):
+                return Error.AUTH, text
+            if hello.generation or hello.join.world_size > self._engine.limits.world_size:
+                return None
+            return (Error.LIMIT, text) if (text := self._files.refusal(hello.join)) else None
+
+        if len(self._mute) >= _MUTE_STREAMS:
+            oldest = next(iter(self._mute))
+            del self._mute[oldest]
+            oldest.drop()
+        self._mute[stream] = None
+        try:
+            await stream.run(vet)
+        finally:
+            self._mute.pop(stream, None)
 
 
 class _Stream:
@@ -47,10 +73,11 @@ class _Stream:
         self._timeout = loop.call_later(_HELLO_WITHIN, self.drop)
         self._writer: asyncio.Task[None] | None = None
 
-    async def run(self) -> None:
+    async def run(self, vet: Callable[[bytes], Refusal | None]) -> None:
+        """`vet` sees the first message before the core does."""
         engine = self._engine
         engine.streams[self._link] = self
-        reader = asyncio.create_task(self._read())
+        reader = asyncio.create_task(self._read(vet))
         try:
             await self._done
         finally:
@@ -73,11 +100,15 @@ class _Stream:
         if self._writer is None:
             self._writer = asyncio.create_task(self._write())
 
-    async def _read(self) -> None:
+    async def _read(self, vet: Callable[[bytes], Refusal | None]) -> None:
         engine, link = self._engine, self._link
         try:
             data = await self._call.read()
             self._timeout.cancel()
+            if isinstance(data, bytes) and link in engine.streams and (refusal := vet(data)):
+                with engine.step() as core:
+                    core.turn_away(link, *refusal)
+                return
             while isinstance(data, bytes) and link in engine.streams:
                 with engine.step() as core:
                     core.receive(link, data)

@@ -5,15 +5,20 @@ import grpc
 from rdzv_proto import limits
 from rdzv_proto.address import Address
 from rdzv_proto.v1 import admin_pb2_grpc
+from rdzv_server.access import Guard, Tls
 from rdzv_server.core import Timing
 from rdzv_server.engine import Engine
+from rdzv_server.rpc import standard
 from rdzv_server.rpc.admin import AdminService
+from rdzv_server.rpc.files import Files
+from rdzv_server.rpc.gate import Gate
 from rdzv_server.rpc.member import MemberService
 
+_SERVICES = ("rdzv.v1.Rendezvous", "rdzv.v1.Admin")
 _BURST = 2**20  # A whole job connects at once, and none of it may be turned away.
 
 
-def options(timing: Timing) -> list[tuple[str, int]]:
+def options(timing: Timing, files: Files) -> list[tuple[str, int]]:
     keepalive = max(1, round(timing.keepalive * 1000))
     return [
         # With this on, a second server would silently share the port.
@@ -32,17 +37,31 @@ def options(timing: Timing) -> list[tuple[str, int]]:
         ("grpc.server.max_pending_requests", _BURST),
         ("grpc.server.max_pending_requests_hard_limit", _BURST),
         ("grpc.server_max_unrequested_time_in_server", 300),
+        # Connections that say nothing must leave the journal its files.
+        ("grpc.max_allowed_incoming_connections", files.connections),
         ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
         ("grpc.max_send_message_length", -1),
         ("grpc.enable_channelz", 0),
     ]
 
 
-async def start(engine: Engine, address: Address) -> tuple[grpc.aio.Server, int]:
+async def start(
+    engine: Engine, address: Address, guard: Guard, tls: Tls | None, files: Files
+) -> tuple[grpc.aio.Server, int]:
     """Returns the running server and its port."""
-    server = grpc.aio.server(options=options(engine.timing))
-    server.add_generic_rpc_handlers([MemberService(engine).handler()])
-    admin_pb2_grpc.add_AdminServicer_to_server(AdminService(engine), server)
-    port = server.add_insecure_port(str(address))
+    gate = Gate(engine, guard)
+    server = grpc.aio.server(
+        interceptors=[] if guard.open else [gate], options=options(engine.timing, files)
+    )
+    server.add_generic_rpc_handlers([MemberService(engine, gate, files).handler()])
+    admin_pb2_grpc.add_AdminServicer_to_server(AdminService(engine, gate), server)
+    standard.add(server, engine, _SERVICES)
+    if tls is None:
+        port = server.add_insecure_port(str(address))
+    else:
+        credentials = grpc.ssl_server_credentials(
+            [(tls.key, tls.certificate)], tls.client_ca, tls.client_ca is not None
+        )
+        port = server.add_secure_port(str(address), credentials)
     await server.start()
     return server, port

@@ -1,0 +1,149 @@
+"""Lets calls in. A method that is not named here needs a token before its request is read.
+
+What a token may do with one job is decided by name alone, before the job is looked up, so that a
+refusal says nothing about whether the job exists.
+"""
+
+import difflib
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, NoReturn
+
+import grpc
+
+from rdzv_proto import tokens
+from rdzv_proto.text import listed, printable, quoted
+from rdzv_proto.v1 import member_pb2 as pb
+from rdzv_server.access import Grant, Guard, bearer
+from rdzv_server.core.joining import key_of
+from rdzv_server.core.model import Job
+from rdzv_server.engine import Engine
+
+log = logging.getLogger("rdzv")
+Call = grpc.aio.ServicerContext[Any, Any]
+
+_ATTACH = "/rdzv.v1.Rendezvous/Attach"  # It has rules of its own: see `Gate.stream`.
+_PROBE = "/grpc.health.v1.Health/Check"  # A kubelet has no token.
+_LOG_EVERY = 10.0  # Refusals must not fill the disk.
+
+
+async def require_active(engine: Engine, call: Call) -> None:
+    if not engine.serving():
+        await call.abort(grpc.StatusCode.UNAVAILABLE, engine.idle_reason)
+
+
+class Gate(grpc.aio.ServerInterceptor):
+    def __init__(self, engine: Engine, guard: Guard) -> None:
+        self._engine, self._guard = engine, guard
+        self._logged, self._unlogged = -_LOG_EVERY, 0
+        # As a stream, whatever the method is: gRPC reads a unary request before it calls us.
+        self._refusal: Any = grpc.stream_stream_rpc_method_handler(self._refuse_unread)
+
+    async def intercept_service(
+        self,
+        continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]],
+        handler_call_details: grpc.HandlerCallDetails,
+    ) -> Any:
+        details = handler_call_details
+        if details.method in (_ATTACH, _PROBE) or self._lookup(dict(details.invocation_metadata)):
+            return await continuation(details)
+        return self._refusal
+
+    async def grant(self, call: Call) -> Grant:
+        return self._lookup(_headers(call)) or await self._refuse(call)
+
+    async def job(self, call: Call, name: str, *, write: bool = False) -> Job:
+        """Ends the call unless the server is active, the token allows it and the job exists."""
+        grant = await self.grant(call)
+        if denial := _denial(grant, name, write):
+            self._note(call, denial)
+            await call.abort(grpc.StatusCode.PERMISSION_DENIED, denial)
+        await require_active(self._engine, call)
+        jobs = self._engine.core.jobs
+        if name not in jobs:
+            visible = list(filter(grant.may_read, jobs))[-1000:]
+            similar = difflib.get_close_matches(name[:100], visible, n=1)
+            hint = f"Did you mean {quoted(similar[0])}?" if similar else "`rdzv jobs` lists them."
+            await call.abort(grpc.StatusCode.NOT_FOUND, f"There is no job {quoted(name)}. {hint}")
+        return jobs[name]
+
+    async def stream(self, call: Call) -> Callable[[pb.Hello], str | None]:
+        """Admits a member's stream. What it returns says why a Hello is refused, if it is.
+
+        A token is needed to join. To come back, a member's secret id is enough, so that no change
+        of tokens harms a running job. It comes in the headers, so no stranger's message is read.
+        """
+        if self._guard.open:
+            await require_active(self._engine, call)
+            return lambda hello: None
+        headers = _headers(call)
+        grant = self._lookup(headers)
+        if grant is None:
+            if not self._engine.serving():  # It cannot know the members yet.
+                await call.abort(grpc.StatusCode.UNAVAILABLE, "it is not active")
+            job = headers.get(tokens.JOB_HEADER, b"").decode(errors="replace")
+            if not self._is_member(job, headers.get(tokens.MEMBER_HEADER, b"")):
+                await self._refuse(call)
+        await require_active(self._engine, call)
+
+        def refusal(hello: pb.Hello) -> str | None:
+            if self._is_member(hello.join.job, hello.member_id):
+                return None
+            now = self._lookup(headers)
+            denial = _denial(now, hello.join.job, write=True) if now else _unknown(headers)
+            if denial:
+                self._note(call, denial)
+            return denial
+
+        return refusal
+
+    def _is_member(self, name: str, member_id: bytes) -> bool:
+        job = self._engine.core.jobs.get(name)
+        return bool(job and job.generation and key_of(member_id) in job.generation.by_key)
+
+    def _lookup(self, headers: dict[str, Any]) -> Grant | None:
+        return self._guard.grant(bearer(headers.get("authorization")))
+
+    async def _refuse_unread(self, _: object, call: Call) -> None:
+        await self._refuse(call)
+
+    async def _refuse(self, call: Call) -> NoReturn:
+        text = _unknown(_headers(call))
+        self._note(call, text)
+        await call.abort(grpc.StatusCode.UNAUTHENTICATED, text)
+
+    def _note(self, call: Call, text: str) -> None:
+        now = time.monotonic()
+        if now < self._logged + _LOG_EVERY:
+            self._unlogged += 1
+            return
+        more = f" ({self._unlogged} more since the last such line.)" if self._unlogged else ""
+        log.warning("Refused %s. %s%s", printable(call.peer()), text, more)
+        self._logged, self._unlogged = now, 0
+
+
+def _headers(call: Call) -> dict[str, Any]:
+    metadata: Any = call.invocation_metadata()
+    return dict(metadata or ())
+
+
+def _unknown(headers: dict[str, Any]) -> str:
+    if "authorization" not in headers:
+        return "The server needs a token. Set RDZV_TOKEN or RDZV_TOKEN_FILE, or pass token=."
+    return (
+        "The token is not in the server's --token-file: it is mistyped, or has been replaced. "
+        "Check RDZV_TOKEN, RDZV_TOKEN_FILE or token=."
+    )
+
+
+def _denial(grant: Grant, job: str, write: bool) -> str | None:
+    if not grant.may_read(job):
+        prefixes = listed([quoted(prefix) for prefix in grant.prefixes[:8]])
+        return (
+            f"The token is only for jobs whose names start with {prefixes}, and {quoted(job)} is "
+            "not one. Use such a name, or another token."
+        )
+    if write and not grant.may_write(job):
+        return f"The token is read-only, so it cannot join or abort {quoted(job)}. Use another."
+    return None
