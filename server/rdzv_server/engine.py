@@ -54,6 +54,7 @@ class Engine:
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="journal")
         self._dirty = asyncio.Event()
+        self._ticked = asyncio.Event()
         self._timer: tuple[float, asyncio.TimerHandle] | None = None
         self._log_bytes = self._snapshot_of = 0
         self._ended = False  # Since the last commit, a generation's keys may have been dropped.
@@ -69,6 +70,13 @@ class Engine:
 
     def serving(self) -> bool:
         return self.active and self.journal.sure()
+
+    async def confirmed(self) -> bool:
+        """Like `serving`, but waits while the journal is unsure who holds it."""
+        core = self.core
+        while self.active and self.core is core and not self.journal.sure():
+            await self._ticked.wait()
+        return self.active and self.core is core
 
     async def run(self) -> None:
         """Until cancelled. Raises JournalError if the journal cannot be used."""
@@ -117,10 +125,11 @@ class Engine:
                 "Restore it from a backup, or start on an empty one."
             ) from None
         self.journal_bytes += sum(map(len, tail.entries))
-        self._log_bytes, self._snapshot_of = self.journal_bytes, 0
 
     async def _serve(self) -> None:
         self.core.promote(time.monotonic(), time.time(), secrets.randbits(64), str(uuid.uuid4()))
+        self._snapshot_of = self.core.stored_bytes()
+        self._log_bytes = max(0, self.journal_bytes - self._snapshot_of)
         await self._commit()
         self.active = True
         self.settled.set()
@@ -141,6 +150,11 @@ class Engine:
             self._timer[1].cancel()
             self._timer = None
         self.core = Core(self.timing, self.limits)
+        self._wake_the_unsure()
+
+    def _wake_the_unsure(self) -> None:
+        self._ticked.set()
+        self._ticked.clear()
 
     async def _watch(self) -> None:
         while True:
@@ -149,8 +163,11 @@ class Engine:
             now = time.monotonic()
             lag = max(0.0, now - before - _TICK)
             self.observer.lagged(lag)
-            if not self.journal.sure():
+            if not self.journal.holds():
                 raise DeposedError("it could not confirm in time that it still holds the journal")
+            if not self.journal.sure():
+                self.core.fell_behind(until=now + 2 * _TICK)  # Answering nobody, it judges nobody.
+            self._wake_the_unsure()
             if lag > _LATE:
                 self.core.fell_behind(until=now + min(2 * lag, self.timing.reconnect_grace))
             self.core.ctx.unix_offset = time.time() - now
@@ -198,7 +215,7 @@ class Engine:
         if taken is None:
             return
         commit, entry = taken
-        snapshot = self.core.take_snapshot() if self._snapshot_due(entry) else None
+        snapshot = self.core.take_snapshot() if self.active and self._snapshot_due(entry) else None
         started = time.monotonic()
         await self._append(commit, entry)
         self.observer.committed(time.monotonic() - started, len(entry))

@@ -6,7 +6,7 @@ commit, entry = core.take_entry()      # then append it, and call core.committed
 for link in core.take_ready(): ...     # write core.take_message(link), then core.written(...)
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from google.protobuf.message import DecodeError
 
@@ -29,7 +29,7 @@ from rdzv_server.core import (
 )
 from rdzv_server.core.config import Limits, Timing
 from rdzv_server.core.context import Context, Event, RefusedError
-from rdzv_server.core.model import Job, Link
+from rdzv_server.core.model import Job, Link, Member
 
 
 class Core:
@@ -123,10 +123,12 @@ class Core:
         for link in {held[1]: None for job in outbox.waiting for held in job.held}:
             outbox.send_now(link, notice)
 
-    def inspect(self, job: Job) -> None:
+    def inspect(self, job: Job, members: Iterable[Member] | None = None) -> None:
         """Asks the members in contact to describe themselves, in `Member.inspection`."""
-        for member in job.generation.members if job.generation else ():
-            member.inspection = None
+        if members is None:
+            members = job.generation.members if job.generation else ()
+        for member in members:
+            member.inspection, member.asked = None, True
             if member.link is not None and not member.link.unread:
                 self.ctx.outbox.send_now(member.link, wire.INSPECT)
 

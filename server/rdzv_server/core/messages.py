@@ -79,7 +79,8 @@ def _from_member(ctx: Context, link: Link, member: Member, message: pb.ClientMes
         _heartbeat(ctx, member, message.heartbeat)
     if message.recalled:
         loans.returned(ctx, member, message.recalled)
-    if message.HasField("inspection") and message.inspection.ByteSize() <= _INSPECTION_BYTES:
+    wanted = member.asked and message.HasField("inspection")
+    if wanted and message.inspection.ByteSize() <= _INSPECTION_BYTES:
         member.inspection = Inspection.FromString(message.inspection.SerializeToString())
     if message.HasField("leave"):
         _leave(ctx, link, member, message.leave)

@@ -125,6 +125,7 @@ class Member:
     busy: bool = False
     progress: Progress | None = None
     moved: float = 0.0
+    asked: bool = False  # For an inspection. One that nobody waits for is not kept.
     inspection: Inspection | None = None
 
 
