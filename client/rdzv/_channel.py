@@ -238,6 +238,8 @@ def fatal(
 def trouble(code: grpc.StatusCode, details: str) -> str:
     """Why a stream ended or never began, in few words."""
     for sign, words in (
+        ("certificate", "its TLS certificate, or this client's, is not accepted"),
+        ("wrong_version_number", "it does not speak TLS"),
         ("refused", "connection refused"),
         ("unreachable", "no route to it"),
         ("no route", "no route to it"),

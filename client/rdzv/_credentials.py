@@ -23,7 +23,7 @@ class Token:
         return self._token
 
     def _read(self) -> str:
-        name = f"The token file {self._file} (RDZV_TOKEN_FILE)"
+        name = f"The token file {self._file}"
         return _first(name, lambda: tokens.decode(tokens.read_file(self._file)))
 
 

@@ -20,6 +20,7 @@ def join(
     takeover: bool = False,
     progress_deadline: Timeout | None = None,
     token: str | None = None,
+    token_file: Path | None = None,
     tls: bool | None = None,
     tls_ca: Path | None = None,
     tls_cert: Path | None = None,
@@ -32,9 +33,9 @@ def join(
     fences an earlier run of the job even if it is alive. With a `progress_deadline`, the
     generation fails if all its ranks are alive and nothing moves for that long.
 
-    `token` defaults to RDZV_TOKEN, or the first one in RDZV_TOKEN_FILE. `tls=True` (RDZV_TLS)
-    trusts the system's authorities, and `tls_ca` (RDZV_TLS_CA) those in a PEM file. `tls_cert` and
-    `tls_key` (RDZV_TLS_CLIENT_CERT, RDZV_TLS_CLIENT_KEY) are this client's, for mutual TLS.
+    The token is `token` (RDZV_TOKEN), or the first one in `token_file` (RDZV_TOKEN_FILE).
+    `tls=True` (RDZV_TLS) trusts the system's authorities, and `tls_ca` (RDZV_TLS_CA) those in a PEM
+    file. `tls_cert` and `tls_key` (RDZV_TLS_CLIENT_CERT, RDZV_TLS_CLIENT_KEY) are for mutual TLS.
     """
     return enter(
         *prepare(
@@ -47,6 +48,7 @@ def join(
             takeover=takeover,
             progress_deadline=progress_deadline,
             token=token,
+            token_file=token_file,
             tls=tls,
             tls_ca=tls_ca,
             tls_cert=tls_cert,
@@ -66,6 +68,7 @@ def prepare(
     takeover: bool = False,
     progress_deadline: Timeout | None = None,
     token: str | None = None,
+    token_file: Path | None = None,
     tls: bool | None = None,
     tls_ca: Path | None = None,
     tls_cert: Path | None = None,
@@ -73,7 +76,13 @@ def prepare(
 ) -> tuple[Server, pb.Join, float]:
     """Checks `join`'s arguments, for callers that add to the Join before they `enter`."""
     server = _settings.server(
-        endpoint, token=token, tls=tls, tls_ca=tls_ca, tls_cert=tls_cert, tls_key=tls_key
+        endpoint,
+        token=token,
+        token_file=token_file,
+        tls=tls,
+        tls_ca=tls_ca,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
     )
     request = _settings.fixed_join(job, rank, world_size, run_id)
     request.takeover = bool(takeover)

@@ -49,6 +49,7 @@ def server(
     endpoint: str | None,
     *,
     token: str | None = None,
+    token_file: Path | None = None,
     tls: bool | None = None,
     tls_ca: Path | None = None,
     tls_cert: Path | None = None,
@@ -59,17 +60,19 @@ def server(
         raise JoinError(
             "There is no endpoint. Pass the server's 'HOST:PORT', or set RDZV_ENDPOINT."
         )
-    return Server(parse_endpoints(text), _token(token), _tls(tls, tls_ca, tls_cert, tls_key))
+    return Server(
+        parse_endpoints(text), _token(token, token_file), _tls(tls, tls_ca, tls_cert, tls_key)
+    )
 
 
-def _token(given: str | None) -> Token | None:
+def _token(given: str | None, file: Path | None) -> Token | None:
     if given is not None and not isinstance(given, str):
         raise AuthError(f"The token must be text, not {type(given).__name__}.")
-    if text := variable("RDZV_TOKEN") if given is None else given.strip():
-        return Token(text)
-    if given is None and (file := variable("RDZV_TOKEN_FILE")):
-        return Token(file=file)
-    return None
+    if given is None and file is None:
+        given, file = variable("RDZV_TOKEN"), variable("RDZV_TOKEN_FILE")
+    if given and given.strip():
+        return Token(given)
+    return Token(file=os.fspath(file)) if file else None
 
 
 def _tls(on: bool | None, ca: Path | None, cert: Path | None, key: Path | None) -> Tls | None:

@@ -123,6 +123,8 @@ def _terms(line: tokens.Line) -> Grant:
     if _is_term(line.token):
         # Or the term would be a token that anybody can guess.
         raise ValueError(f"has no token first {where}. A line is: {_FORM}")
+    if re.search(r"[,;](?:jobs=|read.?only)", line.token, re.IGNORECASE):
+        raise ValueError(f"has no space after the token {where}. A line is: {_FORM}")
     for word in re.sub(r"\s*([=,])\s*", r"\1", line.terms).split():
         if not _is_term(word):
             raise ValueError(f"has an unknown word after the token {where}. A line is: {_FORM}")

@@ -74,7 +74,13 @@ _FORMAT = click.Choice(logs.FORMATS, case_sensitive=False)
 @_flag(
     "--http", "HOST:PORT", _address(29601), "127.0.0.1:29601", "For metrics and the status page."
 )
-@_flag("--state", "DIR|memory", str, str(default_folder()), "Where jobs and keys are kept.")
+@_flag(
+    "--state",
+    "DIR|memory|etcd://H:P,H:P/PREFIX",
+    str,
+    str(default_folder()),
+    "Where jobs and keys are kept.",
+)
 @_flag("--lease-ttl", "TIME", _duration, "15", "A rank that is silent this long is dead.")
 @_flag("--reconnect-grace", "TIME", _duration, "3", "So is one that stays disconnected this long.")
 @_flag("--retention", "TIME", _duration, "24h", "A job with nobody in contact is kept this long.")

@@ -29,7 +29,7 @@ _LOG_EVERY = 10.0  # Refusals must not fill the disk.
 
 
 async def require_active(engine: Engine, call: Call) -> None:
-    if not engine.serving():
+    if not engine.serving() and not await engine.confirmed():
         await call.abort(grpc.StatusCode.UNAVAILABLE, engine.idle_reason)
 
 

@@ -127,7 +127,7 @@ class _Stream:
         core, link = self._core, self._link
         try:
             while link.ready:
-                if not self._engine.serving():
+                if not self._engine.serving() and not await self._engine.confirmed():
                     return self.drop()
                 data, size = core.take_message(link)
                 await self._call.write(data)
