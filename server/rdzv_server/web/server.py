@@ -1,12 +1,154 @@
-"""Serves /metrics."""
+"""The HTTP port's routes: metrics, probes, and the status page with its data.
 
-from prometheus_client import start_http_server
+Only the data under /api/ takes a token. The page's own files hold nothing about any job.
+"""
 
-from rdzv_proto.address import Address
+import asyncio
+import contextlib
+import ipaddress
+import ssl
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from rdzv_proto.address import Address, parse_address
+from rdzv_proto.text import quoted
+from rdzv_server import diagnosis
+from rdzv_server.access import Grant, Guard, bearer
+from rdzv_server.core.model import Job
+from rdzv_server.engine import Engine
 from rdzv_server.metrics import Metrics
+from rdzv_server.web import views
+from rdzv_server.web.http import HttpError, Port, Request, Response, as_json
+
+_FILES = {
+    "/": ("index.html", "text/html; charset=utf-8"),
+    "/page.css": ("page.css", "text/css; charset=utf-8"),
+    "/page.js": ("page.js", "text/javascript; charset=utf-8"),
+    "/render.js": ("render.js", "text/javascript; charset=utf-8"),
+    "/grid.js": ("grid.js", "text/javascript; charset=utf-8"),
+    "/dom.js": ("dom.js", "text/javascript; charset=utf-8"),
+    "/icon.svg": ("icon.svg", "image/svg+xml"),
+}
+_REST = 4  # After counting for a page, pages wait this many times as long. The jobs come first.
+_LONGEST_REST = 1.0
 
 
-def start(address: Address, metrics: Metrics) -> int:
-    """Returns the port."""
-    server, _ = start_http_server(address.port, address.host, metrics.registry)
-    return server.server_port
+async def listen(
+    address: Address, engine: Engine, metrics: Metrics, guard: Guard, tls: ssl.SSLContext | None
+) -> Port:
+    site = _Site(engine, metrics, guard)
+    port = Port(address, site.answer, tls)
+    site.local_only = guard.open and ipaddress.ip_address(port.host).is_loopback
+    return port
+
+
+class _Site:
+    def __init__(self, engine: Engine, metrics: Metrics, guard: Guard) -> None:
+        self._engine, self._metrics, self._guard = engine, metrics, guard
+        self.local_only = False
+        folder = Path(__file__).with_name("page")
+        # Read now: an upgrade in place must not give a running server a newer page.
+        self._files = {
+            path: Response(200, (folder / name).read_bytes(), type)
+            for path, (name, type) in _FILES.items()
+        }
+        self._counting, self._rested = asyncio.Lock(), 0.0
+
+    async def answer(self, request: Request) -> Response:
+        match request.path:
+            case "/metrics":
+                body = await self._metrics.scrape()
+                return Response(200, body, "text/plain; version=0.0.4; charset=utf-8")
+            case "/healthz":
+                return Response(200, b"ok\n")
+            case "/readyz":
+                return self._readiness()
+            case "/api/jobs":
+                return await self._jobs(request)
+            case "/api/job":
+                return await self._job(request)
+            case "/api/why":
+                return await self._why(request)
+            case path if path in self._files:
+                return self._files[path]
+        raise HttpError(404, "There is no such page. Try /, /metrics, /healthz or /readyz.")
+
+    def _readiness(self) -> Response:
+        # No token guards this, so it does not quote the journal, which names paths and hosts.
+        if self._engine.stuck:
+            return Response(503, b"not ready: the journal takes no writes. See the server's log.\n")
+        if not self._engine.serving():
+            return Response(503, b"not ready: this server is starting or standing by.\n")
+        return Response(200, b"ready\n")
+
+    async def _jobs(self, request: Request) -> Response:
+        grant, engine = self._admit(request), self._engine
+        search = request.query.get("search", "")
+        view = await self._in_turn(lambda: views.jobs(engine.core.ctx, grant.may_read, search))
+        return as_json(view | {"stuck": engine.stuck})
+
+    async def _job(self, request: Request) -> Response:
+        grant, text = self._admit(request), request.query.get("rank")
+        if text is not None and not (text.isascii() and text.isdigit() and len(text) < 10):
+            raise HttpError(400, f"{quoted(text)} is not a rank. Give a number from 0.")
+        rank = None if text is None else int(text)
+        return as_json(
+            await self._in_turn(
+                lambda: views.job(self._engine.core.ctx, self._find(request, grant), rank)
+            )
+        )
+
+    async def _why(self, request: Request) -> Response:
+        grant = self._admit(request)
+        self._require_active()
+        verdict = await diagnosis.why(self._engine, self._find(request, grant))
+        self._require_active()
+        return as_json(views.verdict(verdict) | {"at": time.time()})
+
+    async def _in_turn(self, count: Callable[[], Awaitable[views.Json]]) -> views.Json:
+        async with self._counting:
+            await asyncio.sleep(max(0.0, self._rested - time.monotonic()))
+            self._require_active()
+            started = time.monotonic()
+            try:
+                return await count()
+            finally:
+                now = time.monotonic()
+                self._rested = now + min(_REST * (now - started), _LONGEST_REST)
+
+    def _admit(self, request: Request) -> Grant:
+        if self.local_only and not _names_this_machine(request.headers.get("host", "localhost")):
+            # Or any web site could read the jobs, by pointing a name of its own at 127.0.0.1.
+            raise HttpError(
+                403,
+                "Without a token, this server shows its jobs only under localhost or an IP "
+                "address. Use one of those, or start the server with --token-file.",
+            )
+        token = bearer(request.headers.get("authorization"))
+        if (grant := self._guard.grant(token)) is None:
+            text = "The server does not know this token." if token else "This server needs a token."
+            raise HttpError(401, text, ("WWW-Authenticate", "Bearer"))
+        return grant
+
+    def _require_active(self) -> None:
+        if not self._engine.serving():
+            reason = "it is not sure of its journal"
+            if not self._engine.active:
+                reason = self._engine.idle_reason
+            raise HttpError(503, f"This server shows no jobs: {reason}.")
+
+    def _find(self, request: Request, grant: Grant) -> Job:
+        name = request.query.get("name", "")
+        if not grant.may_read(name):
+            raise HttpError(403, f"This token may not read {quoted(name)}.")
+        if (job := self._engine.core.jobs.get(name)) is None:
+            raise HttpError(404, f"There is no job {quoted(name)}. It may have been collected.")
+        return job
+
+
+def _names_this_machine(host: str) -> bool:
+    with contextlib.suppress(ValueError):
+        name = parse_address(host).host.lower().removesuffix(".")
+        return name.rpartition(".")[2] == "localhost" or bool(ipaddress.ip_address(name))
+    return False
