@@ -1,7 +1,9 @@
 """Where the state is kept. `base` has the contract."""
 
+import os
 from pathlib import Path
 
+from rdzv_proto.text import quoted
 from rdzv_server.journal.base import DeposedError, Journal, JournalError, StuckError, Tail
 from rdzv_server.journal.memory import MemoryJournal
 from rdzv_server.journal.sqlite import SqliteJournal
@@ -14,6 +16,14 @@ def open_journal(state: str) -> Journal:
     state = state.strip()
     if state.lower() == "memory":
         return MemoryJournal()
-    if not state or "://" in state:
-        raise JournalError(f"--state takes a folder or 'memory', not {state!r}.")
+    if state.lower().startswith("etcd://"):
+        from rdzv_server.journal import etcd
+
+        return etcd.EtcdJournal(etcd.read_settings(state, os.environ))
+    # A slip such as "etcd:/host" must not quietly become a folder that no standby shares.
+    if not state or "://" in state or state.lower().startswith("etcd:"):
+        shown = quoted(state.rpartition("@")[2])  # Without a password, if there is one.
+        raise JournalError(
+            f"--state takes a folder, 'memory' or etcd://HOST:PORT,HOST:PORT/PREFIX, not {shown}."
+        )
     return SqliteJournal(Path(state).expanduser())

@@ -3,7 +3,7 @@
 A journal stores opaque entries under the commit numbers 1, 2, 3, ... and at most one snapshot,
 which stands for all entries up to its commit. Any number of servers may read it; the one that has
 acquired it may write. Its methods block. The server calls them from one thread, one at a time,
-except for `sure`.
+except for `sure` and `holds`.
 """
 
 from abc import ABC, abstractmethod
@@ -44,9 +44,13 @@ class Journal(ABC):
     def sure(self) -> bool:
         """Whether nobody else can be the writer at this instant. Never blocks; any thread."""
 
+    def holds(self) -> bool:
+        """Whether a writer that is not `sure` should wait to be, rather than step down."""
+        return self.sure()
+
     @abstractmethod
     def load(self, after: int) -> Tail:
-        """Everything committed after the commit `after`."""
+        """Everything committed after `after`, which is 0 or the commit of the last Tail."""
 
     @abstractmethod
     def append(self, commit: int, entry: bytes) -> None:

@@ -120,4 +120,6 @@ class Folder:
         )
 
     def close(self) -> None:
-        os.close(self._lock)
+        lock, self._lock = self._lock, -1
+        if lock >= 0:
+            os.close(lock)

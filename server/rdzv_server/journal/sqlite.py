@@ -56,8 +56,8 @@ class SqliteJournal(Journal):
     def load(self, after: int) -> Tail:
         with self._reading():
             base = self._db.execute("SELECT covers, pieces FROM base").fetchone()
-            if base is None:
-                raise self._folder.damaged("its table of contents is empty")
+            if base is None or not all(isinstance(number, int) for number in base):
+                raise self._folder.damaged("its table of contents is unreadable")
             covers, pieces = base
             from_scratch = after < covers or after == 0
             entries = self._rows("snapshot", after=0) if from_scratch else []

@@ -1,0 +1,248 @@
+"""Entries and snapshots as keys of etcd.
+
+    /PREFIX/head                       the table of contents, in JSON
+    /PREFIX/log/COMMIT/PART            entries, cut into parts that fit a request
+    /PREFIX/snapshot/ID/PIECE/PART     the same, for a snapshot
+
+Only what `head` names exists. It changes in one transaction with an entry's last part, or after a
+snapshot's, so either is there whole or not at all. Every write is conditional on the epoch and on
+the `head` that it follows, which makes a request that lands twice or late harmless.
+"""
+
+import contextlib
+import json
+import secrets
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from rdzv_proto.v1.etcd_pb2 import Etcd
+from rdzv_server.journal.base import (
+    FORMAT_VERSION,
+    DeposedError,
+    Journal,
+    JournalError,
+    StuckError,
+    Tail,
+)
+from rdzv_server.journal.etcd.client import Client, delete, found, get, holds, put, unchanged
+from rdzv_server.journal.etcd.election import Election
+from rdzv_server.journal.etcd.settings import Settings
+
+PART_BYTES = 2**19  # A third of etcd's default limit, so that its heartbeats get in between.
+_PAGE_BYTES = 4 * 2**20
+
+
+class Head(NamedTuple):
+    commit: int = 0
+    crc: int = 0  # Of all entries ever, so it also tells one history from another.
+    size: int = 0  # Of the entries after the snapshot.
+    covers: int = 0  # The snapshot's commit,
+    covers_crc: int = 0  # and `crc` as it was then.
+    snapshot: int = 0  # Its id.
+    snapshot_crc: int = 0
+
+    def encode(self) -> bytes:
+        fields = {"format": FORMAT_VERSION, **self._asdict()}
+        return json.dumps(fields, separators=(",", ":")).encode()
+
+
+def _parts(folder: bytes, number: int, entry: bytes) -> Iterator[tuple[bytes, bytes]]:
+    for part, start in enumerate(range(0, len(entry) or 1, PART_BYTES)):
+        yield _key(folder, number) + b"%08x" % part, entry[start : start + PART_BYTES]
+
+
+def _key(folder: bytes, number: int) -> bytes:
+    return b"%s%016x/" % (folder, number)
+
+
+def _end(folder: bytes) -> bytes:
+    """The first key after all that start with `folder`, which ends in a slash."""
+    return folder[:-1] + b"0"
+
+
+def _crc(entries: Iterable[bytes], crc: int) -> int:
+    for entry in entries:
+        crc = zlib.crc32(entry, crc)
+    return crc
+
+
+class EtcdJournal(Journal):
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._client = Client(settings)
+        self._election = Election(self._client, settings)
+        self._head_key = settings.key("head")
+        self._log, self._snapshots = settings.key("log/"), settings.key("snapshot/")
+        self._loaded = Head()  # As far as `load` has read.
+        self._head = Head()  # What the next write follows.
+        self._littered = False  # There may be parts of a snapshot that was never finished.
+
+    def acquire(self, wait: float) -> bool:
+        self._read_head()  # A server must not take over a state that it cannot read.
+        if not self._election.campaign(wait):
+            return False
+        self._head, self._littered = self._read_head()[0], True
+        return True
+
+    def sure(self) -> bool:
+        return self._election.sure()
+
+    def holds(self) -> bool:
+        return self._election.holds()
+
+    def close(self) -> None:
+        self._election.resign()
+        self._client.close()
+
+    # Reading.
+
+    def load(self, after: int) -> Tail:
+        head, revision = self._read_head()
+        known = self._loaded
+        if after and after == known.commit and head.covers <= after <= head.commit:
+            size = head.size - known.size * (head.snapshot == known.snapshot)
+            log = self._read_log(after, head.commit, size, revision)
+            if log is not None and _crc(log, known.crc) == head.crc:
+                self._loaded = head
+                return Tail(log, head.commit, from_scratch=False)
+            # Damage, or another history: a backup was restored. Reading it all tells which.
+        pieces = []
+        if head.snapshot:
+            folder = _key(self._snapshots, head.snapshot)
+            pieces = self._read(folder, _end(folder), _PAGE_BYTES // PART_BYTES, revision)
+        if _crc(pieces, 0) != head.snapshot_crc:
+            raise self._damaged("the snapshot is incomplete or fails its checksum")
+        log = self._read_log(head.covers, head.commit, head.size, revision)
+        if log is None or _crc(log, head.covers_crc) != head.crc:
+            raise self._damaged("the log is incomplete or fails its checksum")
+        self._loaded = head
+        return Tail(pieces + log, head.commit, from_scratch=True)
+
+    def _read_head(self) -> tuple[Head, int]:
+        """With etcd's revision, at which the keys that it names are read."""
+        reply = self._client.range(Etcd.Range(key=self._head_key))
+        revision = reply.header.revision
+        if reply.items:
+            return self._decode(reply.items[0].value), revision
+        rest = Etcd.Range(
+            key=_key(self._log, 2), end=_end(self._snapshots), limit=1, revision=revision
+        )
+        if self._client.range(rest).items:
+            raise self._damaged("its key `head` is missing")
+        return Head(), revision
+
+    def _decode(self, value: bytes) -> Head:
+        try:
+            fields = json.loads(value)
+            if (version := fields["format"]) > FORMAT_VERSION:
+                raise JournalError(
+                    f"The state in {self._settings} has format {version}, which is newer than this "
+                    f"rdzv-server (format {FORMAT_VERSION}). Upgrade rdzv-store. "
+                    "Nothing was changed."
+                )
+            head = Head(*(int(fields[name]) for name in Head._fields))
+            if head.encode() == value and min(head) >= 0:  # Writes compare these very bytes.
+                return head
+        except (ValueError, LookupError, TypeError):
+            pass
+        raise self._damaged("its key `head` was not written by rdzv-server")
+
+    def _read_log(self, after: int, last: int, size: int, revision: int) -> list[bytes] | None:
+        """None if entries are missing."""
+        log: list[bytes] = []
+        average = min(max(size // max(last - after, 1), 1), PART_BYTES)
+        step = min(_PAGE_BYTES // average, 1024)
+        # Short ranges, since etcd walks all the keys of one, whatever the limit.
+        for first in range(after + 1, last + 1, step):
+            start, end = _key(self._log, first), _key(self._log, min(first + step, last + 1))
+            log += self._read(start, end, step, revision, min(size, _PAGE_BYTES))
+        return log if len(log) == last - after else None
+
+    def _read(
+        self, start: bytes, end: bytes, limit: int, revision: int, expected: int = _PAGE_BYTES
+    ) -> list[bytes]:
+        entries: dict[bytes, list[bytes]] = {}
+        while True:
+            request = Etcd.Range(key=start, end=end, limit=limit, revision=revision)
+            page = self._client.range(request, max(expected, 0))
+            for item in page.items:
+                entries.setdefault(item.key.rpartition(b"/")[0], []).append(item.value)
+            if not page.more:
+                return [b"".join(entries.pop(name)) for name in list(entries)]
+            start = page.items[-1].key + b"\0"
+
+    def _damaged(self, how: str) -> JournalError:
+        return JournalError(
+            f"The state in {self._settings} is damaged: {how}. Restore etcd from a backup, or use "
+            "another prefix to start empty; running jobs are then told that the state was lost."
+        )
+
+    # Writing.
+
+    def append(self, commit: int, entry: bytes) -> None:
+        *early, last = _parts(self._log, commit, entry)
+        # An earlier writer may have left the beginning of a longer entry under this number.
+        final = [put(*last), delete(last[0] + b"\0", _end(self._log))]
+        while (old := self._head).commit == commit - 1:
+            crc, size = zlib.crc32(entry, old.crc), old.size + len(entry)
+            head = old._replace(commit=commit, crc=crc, size=size)
+            sweep = self._sweep(old.snapshot) if self._littered else []
+            if all(self._write([put(*part)]) for part in early):
+                self._write(final + sweep, head)
+            if self._head == head:  # By this request, or by an earlier copy of it.
+                self._littered = False
+                return
+        raise self._deposed("somebody else has written to it")
+
+    def snapshot(self, commit: int, entries: Iterable[bytes]) -> None:
+        old, name, crc = self._head, secrets.randbits(52) + 1, 0
+        folder = _key(self._snapshots, name)
+        self._littered = True
+        try:
+            for number, entry in enumerate(entries):
+                crc = zlib.crc32(entry, crc)
+                if not all(self._write([put(*part)]) for part in _parts(folder, number, entry)):
+                    raise StuckError("The snapshot before it has only just landed.")
+        except StuckError:
+            with contextlib.suppress(StuckError):  # These parts may be what has filled etcd.
+                self._write([delete(folder, _end(folder))])
+            raise
+        head = Head(commit, old.crc, 0, commit, old.crc, name, crc)
+        self._write([delete(self._log, _end(self._log)), *self._sweep(name)], head)
+        self._littered = self._head != head
+
+    def _sweep(self, keep: int) -> list[Etcd.Operation]:
+        """Only along with a change of `head`, after which no other snapshot can still land."""
+        kept = _key(self._snapshots, keep)
+        return [delete(self._snapshots, kept), delete(_end(kept), _end(self._snapshots))]
+
+    def _write(self, operations: list[Etcd.Operation], head: Head | None = None) -> bool:
+        """Returns False, and takes note, if `head` is not what we thought."""
+        epoch_key, term = self._election.epoch_key, self._election.term
+        if not term:
+            raise self._deposed("another server has taken it over")
+        follows = holds(self._head_key, self._head.encode())
+        outcome = self._client.transact(
+            [
+                self._in_term(term),
+                unchanged(self._head_key, 0) if self._head == Head() else follows,
+            ],
+            operations if head is None else [*operations, put(self._head_key, head.encode())],
+            [get(epoch_key), get(self._head_key)],
+        )
+        if outcome.succeeded:
+            self._head = head or self._head
+            return True
+        epoch, actual = found(outcome)
+        if epoch.value != term:
+            raise self._deposed("another server has taken it over")
+        self._head = self._decode(actual.value) if actual.mod_revision else Head()
+        return False
+
+    def _in_term(self, term: bytes) -> Etcd.Condition:
+        return holds(self._election.epoch_key, term)
+
+    def _deposed(self, why: str) -> DeposedError:
+        self._election.end_term()
+        return DeposedError(f"it no longer holds the journal in etcd: {why}")

@@ -1,0 +1,196 @@
+"""What only the etcd journal has: rivals, requests that land late, and keys open to others."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from rdzv_server.journal import DeposedError, JournalError, StuckError, Tail
+from rdzv_server.journal.etcd.journal import PART_BYTES
+from tests.support import until
+from tests.support.processes import PATIENCE
+
+pytestmark = pytest.mark.slow
+LARGE = b"x" * (3 * PART_BYTES)
+
+
+@pytest.fixture
+def url(etcd):
+    return etcd.url()
+
+
+@pytest.fixture
+def root(url):
+    return f"/{url.rpartition('/')[2]}/"
+
+
+@pytest.fixture
+def writer(journals, url):
+    journal = journals(url)
+    assert journal.acquire(PATIENCE)
+    return journal
+
+
+def stop_renewing(journal):
+    journal._election._closed.set()
+    journal._election._keeper.join()
+
+
+def fail_a_write(journal, after, landed):
+    """After so many writes one reports failure. Returns a function that sends it again."""
+    transact, calls = journal._client.transact, []
+
+    def failing(conditions, then, otherwise=()):
+        if otherwise:
+            calls.append((conditions, then))
+            if len(calls) == after + 1:
+                if landed:
+                    transact(conditions, then)
+                raise StuckError("no answer")
+        return transact(conditions, then, otherwise)
+
+    journal._client.transact = failing
+    return lambda: transact(*calls[after])
+
+
+def test_a_deposed_writer_is_unsure_before_its_successor_starts(writer, journals, url):
+    writer.append(1, b"a")
+    stop_renewing(writer)
+    successor = journals(url)
+    assert successor.acquire(PATIENCE)
+    assert not writer.sure()
+    with pytest.raises(DeposedError):
+        writer.append(2, b"late")
+    assert not writer.holds()
+    successor.append(2, b"b")
+    assert successor.load(0).entries == [b"a", b"b"]
+
+
+def test_that_is_so_even_if_etcd_revokes_the_lease_early(etcd, writer, journals, url):
+    successor = journals(url)
+    until(writer.sure)
+    stop_renewing(writer)
+    etcd.ctl("lease", "revoke", f"{writer._election._lease:x}", check=False)
+    assert successor.acquire(PATIENCE)
+    assert not writer.sure()
+
+
+def test_a_living_writer_gets_over_a_revoked_lease(etcd, writer, journals, url):
+    rival = journals(url)
+    etcd.ctl("lease", "revoke", f"{writer._election._lease:x}")
+    assert not rival.acquire(3)
+    writer.append(1, b"still mine")
+
+
+def test_a_writer_that_resigns_leaves_nothing_to_wait_for(etcd, writer, journals, url, root):
+    writer.append(1, b"a")
+    writer.close()
+    assert not writer.sure()
+    assert etcd.keys(root) == [root + "head", root + "log/0000000000000001/00000000"]
+    assert journals(url).acquire(0)
+
+
+def test_a_standby_follows(writer, journals, url):
+    standby = journals(url)
+    writer.append(1, b"a")
+    assert standby.load(0) == Tail([b"a"], 1, from_scratch=True)
+    writer.append(2, LARGE)
+    assert standby.load(1) == Tail([LARGE], 2, from_scratch=False)
+    with pytest.raises(DeposedError):
+        standby.append(3, b"not the writer")
+
+
+@pytest.mark.parametrize("landed", [True, False])
+@pytest.mark.parametrize("after", [0, 2])
+def test_an_append_of_unknown_outcome_can_be_repeated(etcd, writer, root, after, landed):
+    again = fail_a_write(writer, after, landed)
+    with pytest.raises(StuckError):
+        writer.append(1, LARGE)
+    writer.append(1, LARGE)
+    writer.append(2, b"b")
+    assert writer.load(0).entries == [LARGE, b"b"]
+    writer.snapshot(2, [b"all"])
+    assert not again().succeeded
+    assert not etcd.keys(root + "log/")
+
+
+def test_half_an_entry_is_no_entry(writer, journals, url):
+    fail_a_write(writer, after=2, landed=False)
+    with pytest.raises(StuckError):
+        writer.append(1, LARGE)
+    writer.close()
+    successor = journals(url)
+    assert successor.acquire(PATIENCE)
+    assert successor.load(0).entries == []
+    successor.append(1, b"short")
+    assert successor.load(0).entries == [b"short"]
+
+
+@pytest.mark.parametrize("lands", ["at once", "late", "too late"])
+def test_a_snapshot_of_unknown_outcome_is_harmless(etcd, writer, root, lands):
+    writer.append(1, b"a")
+    again = fail_a_write(writer, after=1, landed=lands == "at once")
+    with pytest.raises(StuckError):
+        writer.snapshot(1, [b"A"])
+    if lands == "late":
+        assert again().succeeded
+    writer.append(2, b"b")
+    assert not again().succeeded
+    kept = lands != "too late"
+    assert writer.load(0).entries == [b"A" if kept else b"a", b"b"]
+    assert len(etcd.keys(root + "snapshot/")) == kept
+
+
+def test_a_standby_notices_that_the_history_was_replaced(etcd, writer, journals, url, root):
+    standby = journals(url)
+    writer.append(1, b"a")
+    standby.load(0)
+    writer.close()
+    etcd.ctl("del", "--prefix", root)
+    other = journals(url)
+    assert other.acquire(PATIENCE)
+    other.append(1, b"x")
+    other.append(2, b"y")
+    assert standby.load(1) == Tail([b"x", b"y"], 2, from_scratch=True)
+
+
+@pytest.mark.parametrize(
+    ("verb", "key", "how"),
+    [
+        ("del", "head", "`head` is missing"),
+        ("put", "head", "not written by rdzv-server"),
+        ("del", "log/", "the log is incomplete"),
+        ("put", "log/", "the log is incomplete or fails its checksum"),
+        ("del", "snapshot/", "the snapshot is incomplete"),
+    ],
+)
+def test_damage_is_named(etcd, writer, journals, url, root, verb, key, how):
+    writer.append(1, b"a")
+    writer.snapshot(1, [b"A", b"B"])
+    writer.append(2, b"b")
+    writer.append(3, b"c")
+    etcd.ctl(verb, etcd.keys(root + key)[-1], *["junk"] * (verb == "put"))
+    with pytest.raises(JournalError, match=f"is damaged: .*{how}.* Restore etcd"):
+        journals(url).load(0)
+
+
+def test_a_newer_format_is_left_alone(etcd, journals, url, root):
+    etcd.ctl("put", root + "head", json.dumps({"format": 2}))
+    with pytest.raises(JournalError, match="format 2, which is newer"):
+        journals(url).acquire(0)
+    assert etcd.keys(root) == [root + "head"]
+
+
+def test_prefixes_that_begin_alike_are_separate(etcd, journals):
+    both = [journals(etcd.url(prefix)) for prefix in ("team", "team2")]
+    for journal in both:
+        assert journal.acquire(PATIENCE)
+        journal.append(1, b"a")
+    both[0].snapshot(1, [b"A"])
+    assert [journal.load(0).entries for journal in both] == [[b"A"], [b"a"]]
+
+
+def test_the_client_is_loaded_only_when_used():
+    code = "import sys, rdzv_server.serve; print([m for m in sys.modules if 'etcd' in m])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
