@@ -5,7 +5,6 @@ stopped or deposed. A deposed server forgets everything and stands by again.
 """
 
 import asyncio
-import contextlib
 import logging
 import secrets
 import time
@@ -59,14 +58,16 @@ class Engine:
         self._log_bytes = self._snapshot_of = 0
         self._ended = False  # Since the last commit, a generation's keys may have been dropped.
 
-    @contextlib.contextmanager
-    def step(self) -> Iterator[Core]:
-        """Every change to the core happens inside one of these, with no `await` in it."""
+    def step(self) -> "Engine":
+        """Every change to the core happens inside `with engine.step() as core`, with no `await`."""
+        return self
+
+    def __enter__(self) -> Core:
         self.core.advance(time.monotonic())
-        try:
-            yield self.core
-        finally:
-            self._pump()
+        return self.core
+
+    def __exit__(self, *_: object) -> None:
+        self._pump()
 
     def serving(self) -> bool:
         return self.active and self.journal.sure()

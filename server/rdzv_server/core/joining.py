@@ -185,9 +185,9 @@ def _displace(ctx: Context, first: Joiner, join: pb.Join) -> None:
 
 def _tell_those_behind(ctx: Context, gathering: Gathering, join: pb.Join) -> None:
     earlier = gathering.job.generation
-    if earlier is None or not earlier.running or earlier.terms != gathering.terms:
+    if earlier is None or not earlier.members or earlier.terms != gathering.terms:
         return
-    if earlier.members[join.rank].standing is Standing.LEFT:
+    if not earlier.running or earlier.members[join.rank].standing is Standing.LEFT:
         text = (
             f"rank {join.rank} ({words.process(join.process)}) has left {words.where(earlier)}, "
             "and waits for the others to join the next one."

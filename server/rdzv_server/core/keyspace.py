@@ -1,5 +1,6 @@
 """One generation's keys and queues."""
 
+import functools
 import re
 from collections import deque
 
@@ -8,6 +9,7 @@ _LEADING_INTEGER = re.compile(rb"\s*([+-]?)0*([0-9]{1,20})")
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 
 
+@functools.lru_cache(maxsize=1024)
 def family_of(key: bytes) -> bytes:
     """Keys that differ only in their last number, as those of ranks do, are read ahead together."""
     return _LAST_NUMBER.sub(b"#", key[-256:])

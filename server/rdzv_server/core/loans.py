@@ -17,21 +17,25 @@ from rdzv_server.core.model import Family, Generation, Job, Member, Scan, Waiter
 
 READ_LEASE = 1.0  # The longest that a frozen reader can hold up an overwrite.
 _LARGEST_VALUE = 2**20  # Beyond this the bytes cost more than the round trip.
-_WINDOWS = (4 * 2**10, 256 * 2**10, 4 * 2**20)  # Bytes lent by a scan's 1st, 2nd and later reads.
+_WINDOW = 2 * 2**20  # The most that one reply lends.
+_WINDOW_GROWTH = 32  # With each further key that a scan reads.
 _SCAN_IDLE = 5.0  # Clients keep expired loans for longer than this, so a scan can renew them.
 _CHANGING = 4096  # Families remembered as not worth lending.
 
 
-def created(ctx: Context, generation: Generation, key: bytes, value: bytes) -> None:
-    """A `set` made a new key."""
-    name = family_of(key)
-    loans = generation.loans
-    if len(value) <= _LARGEST_VALUE and name not in loans.changing:
-        if name not in loans.families:
-            loans.families[name] = Family()
-        family = loans.families[name]
-        family.keys[key] = None
-        family.grew = ctx.now
+def created(ctx: Context, member: Member, key: bytes, value: bytes) -> Family | None:
+    """The member's `set` made a new key. Returns its family, unless it is not to be lent."""
+    name, loans, link = family_of(key), member.generation.loans, member.link
+    if len(value) > _LARGEST_VALUE or name in loans.changing:
+        return None
+    if name not in loans.families:
+        loans.families[name] = Family()
+    family = loans.families[name]
+    family.keys[key] = None
+    family.grew = ctx.now
+    if link is not None and (link.scan is None or link.scan.name != name):
+        link.scan = Scan(name, loans.serial, ctx.now, wrote=True)
+    return family
 
 
 def changed(ctx: Context, generation: Generation, key: bytes) -> None:
@@ -67,8 +71,8 @@ def lend(ctx: Context, waiter: Waiter) -> wire.Parts:
     scan = link.scan
     stale = scan is None or scan.serial != loans.serial or ctx.now - scan.used > _SCAN_IDLE
     if scan is None or stale or scan.name != name:
-        scan = link.scan = Scan(name, loans.serial, key, ctx.now)
-    scanning = key != scan.last_key
+        scan = link.scan = Scan(name, loans.serial, ctx.now)
+    scanning = scan.last_key not in (None, key)
     scan.reads += scanning
     scan.last_key, scan.used = key, ctx.now
     if waiter.call == "get" and not scanning:
@@ -85,7 +89,8 @@ def lend(ctx: Context, waiter: Waiter) -> wire.Parts:
 def _next_entries(generation: Generation, family: Family, scan: Scan) -> wire.Parts:
     values, encoded = generation.keys.values, family.encoded
     unencoded = itertools.islice(family.keys, len(encoded), None)
-    room = _WINDOWS[min(scan.reads, len(_WINDOWS) - 1)]
+    # A first read may be the only one, and every member may make it: all share one window.
+    room = _WINDOW // max(1, generation.size // _WINDOW_GROWTH ** min(scan.reads, 8))
     start = end = scan.cursor
     while end < len(family.keys):
         if end == len(encoded):

@@ -147,7 +147,8 @@ class Family:
     encoded: list[bytes] = field(default_factory=list)  # A cache, for the first so many keys.
     lent: bool = False
     grew: float = 0.0
-    deferred: list[Waiter] = field(default_factory=list)
+    deferred: list[Waiter] = field(default_factory=list)  # Reads that wait for it to stop growing.
+    deferred_until: float = 0.0
 
 
 @dataclass(eq=False, slots=True)
@@ -156,10 +157,11 @@ class Scan:
 
     name: bytes
     serial: int
-    last_key: bytes
     used: float
+    wrote: bool = False  # It began by setting a key of the family.
+    last_key: bytes | None = None
     cursor: int = 0
-    reads: int = 0
+    reads: int = 0  # Of another key than the one before.
 
 
 @dataclass(eq=False, slots=True)

@@ -13,8 +13,7 @@ from rdzv_server.core.model import Family, Generation, Member, Poll, Waiter
 _REPLY_BYTES = 16 * 2**20  # A `get` of more is answered in part, and the client asks for the rest.
 _POLL_GAP = 5.0  # Reads of one key that are further apart than this are not polling.
 # While many ranks each write one key of a family, a scanning reader would be woken once a key.
-_BURST_WORLD = 16  # In smaller worlds that costs less than any delay.
-_BURST_PAUSE = 0.01  # So the reply waits until the writes pause for this long,
+_BURST_PAUSE = 0.005  # So the reply waits until the writes pause for this long,
 _BURST_LONGEST = 0.1  # or the family has a key a rank, or this much time has passed.
 
 
@@ -115,32 +114,38 @@ def _answer(ctx: Context, waiter: Waiter) -> None:
             if room <= 0:
                 break
         result = wire.body(values=values)
+    elif waiter.key in waiter.member.generation.keys.queues:
+        result = wire.body(number=1)
     ctx.reply(waiter.member, waiter.request, result, *loans.lend(ctx, waiter))
 
 
 def _defer(ctx: Context, waiter: Waiter) -> bool:
     member, generation = waiter.member, waiter.member.generation
     scan = member.link and member.link.scan
-    if generation.size < _BURST_WORLD or not scan or len(waiter.keys) != 1:
+    if not scan or len(waiter.keys) != 1 or generation.size <= 2:
         return False
     key = waiter.keys[0]
     family = generation.loans.families.get(scan.name)
-    if family is None or key == scan.last_key or family_of(key) != scan.name:
+    if family is None or ctx.now >= family.grew + _BURST_PAUSE:
         return False
-    if len(family.keys) >= generation.size or ctx.now >= family.grew + _BURST_PAUSE:
+    # gloo's pattern: set a key of one's own, then wait for each of the family in turn.
+    in_step = scan.reads > 0 or (scan.wrote and waiter.call == "wait")
+    if not in_step or len(family.keys) >= generation.size or family_of(key) != scan.name:
         return False
     waiter.key = key
     member.waiters[waiter.request] = waiter
     family.deferred.append(waiter)
     if len(family.deferred) == 1:
-        _end_burst(ctx, generation, family, latest=ctx.now + _BURST_LONGEST)
+        family.deferred_until = ctx.now + _BURST_LONGEST
+        end_burst(ctx, generation, family)
     return True
 
 
-def _end_burst(ctx: Context, generation: Generation, family: Family, latest: float) -> None:
-    due = min(family.grew + _BURST_PAUSE, latest)
+def end_burst(ctx: Context, generation: Generation, family: Family) -> None:
+    """Answers the family's deferred reads, or sets a timer to."""
+    due = min(family.grew + _BURST_PAUSE, family.deferred_until)
     if ctx.now < due and len(family.keys) < generation.size:
-        ctx.timers.set(family, due, lambda: _end_burst(ctx, generation, family, latest))
+        ctx.timers.set(family, due, lambda: end_burst(ctx, generation, family))
         return
     deferred, family.deferred = family.deferred, []
     for waiter in deferred:

@@ -20,9 +20,12 @@ _COMMIT = _tag(pb.ServerMessage.COMMIT_FIELD_NUMBER, False)
 _REPLIES = _tag(pb.ServerMessage.REPLIES_FIELD_NUMBER, True)
 _ID = _tag(pb.Reply.ID_FIELD_NUMBER, False)
 _LOAN = _tag(pb.Reply.LOAN_FIELD_NUMBER, True)
+_SHORT = [bytes([number]) for number in range(0x80)]
 
 
 def _varint(number: int) -> bytes:
+    if number < len(_SHORT):
+        return _SHORT[number]
     out = bytearray()
     while number > 0x7F:
         out.append(number & 0x7F | 0x80)

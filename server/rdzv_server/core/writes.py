@@ -138,8 +138,7 @@ def _change(
                 loans.changed(ctx, generation, key)
     watched = {key: key in stored for key in keys if key in generation.watchers}
     ctx.write(member, request, effect, keys=keys, values=values, reply=reply)
-    for key in lendable:
-        loans.created(ctx, generation, key, stored.values[key])
+    grown = dict.fromkeys(loans.created(ctx, member, key, stored.values[key]) for key in lendable)
     for key, was_present in watched.items():
         if (key in stored) != was_present:
             news = wire.message(watched=[pb.Watched(key=key, present=not was_present)])
@@ -150,3 +149,6 @@ def _change(
     if generation.blocked and effect not in (Wrote.DELETE, Wrote.POP):
         for key in keys:
             reads.wake(ctx, generation, key)
+    for family in grown:
+        if family is not None and family.deferred:
+            reads.end_burst(ctx, generation, family)
