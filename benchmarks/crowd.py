@@ -1,0 +1,121 @@
+"""Thousands of members in one process: real client sessions, a gRPC connection each."""
+
+import asyncio
+import gc
+import threading
+import time
+
+import uvloop
+
+from rdzv import _settings
+from rdzv._aio import AioConnection
+from rdzv_proto.v1 import member_pb2 as pb
+from rdzv_proto.v1.types_pb2 import Process
+
+_DUMP_KEY = b"exception_dump"
+_NCCL_ID = bytes(128)
+
+
+class Crowd:
+    """For a Crew. Its loop runs between calls too, so heartbeats go on."""
+
+    def __init__(self, index, count):
+        self.index, self.count = index, count
+        self.members = {}
+        self.loop = uvloop.new_event_loop()
+        threading.Thread(target=self.loop.run_forever, daemon=True).start()
+        gc.disable()  # Real members do not share a collector, nor its pauses.
+
+    def _run(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self.loop).result()
+
+    def _each(self, action):
+        """Returns when the last was done."""
+
+        async def everybody():
+            await asyncio.gather(*(action(rank) for rank in self.ranks))
+            return time.monotonic()
+
+        return self._run(everybody())
+
+    def join(self, endpoint, job, size, ranks_each):
+        self.size, self.ranks_each = size, ranks_each
+        self.ranks = range(self.index, size, self.count)
+        self.told = {}
+        server = _settings.server(endpoint)
+
+        async def join(rank):
+            process = Process(host=f"gpu-{rank}", pid=rank, versions={"python": "3.11.7"})
+            request = pb.Join(
+                job=job, rank=rank, world_size=size, process=process, watch=[_DUMP_KEY]
+            )
+            member = self.members[rank] = AioConnection(server, request)
+            member.listeners.append(lambda: self._note_failure(rank))
+            await member.join(600)
+
+        return self._each(join)
+
+    def _note_failure(self, rank):
+        if (ended := self.members[rank].session.ended) is not None:
+            self.told.setdefault(rank, (time.monotonic(), ended.cause.rank))
+
+    def meet(self):
+        return self._each(self._meet_directly if self.ranks_each == 1 else self._meet_as_an_agent)
+
+    async def _meet_directly(self, rank):
+        member = self.members[rank]
+        meet = pb.Meet(kind=pb.Meet.BROADCAST, name=b"id", value=None if rank else _NCCL_ID)
+        assert (await member.call(pb.Request(meet=meet))).values == [_NCCL_ID]
+        await member.call(pb.Request(meet=pb.Meet(kind=pb.Meet.BARRIER, name=b"ready")))
+
+    async def _meet_as_an_agent(self, node):
+        """What an agent sends for its ranks' `get` and `barrier` in TCPStore's protocol."""
+        if node == 0:
+            await self.members[0].call(pb.Request(set=pb.Pairs(keys=[b"/id"], values=[_NCCL_ID])))
+        await self._for_its_ranks(node, wait=pb.Keys(keys=[b"/id"]))
+        if self.members[node].session.borrowed.get(b"/id", time.monotonic()) is None:
+            await self._for_its_ranks(node, get=pb.Keys(keys=[b"/id"]))
+        await self._for_its_ranks(node, add=pb.Add(key=b"/ready", amount=1))
+        everybody = pb.WaitCount(key=b"/ready", at_least=self.size * self.ranks_each)
+        await self._for_its_ranks(node, wait_count=everybody)
+
+    async def _for_its_ranks(self, node, **call):
+        done, remaining = self.loop.create_future(), [self.ranks_each]
+
+        def one_done():
+            remaining[0] -= 1
+            if not remaining[0]:
+                done.set_result(None)
+
+        submit = self.members[node].submit
+        calls = [submit(pb.Request(**call), one_done) for _ in range(self.ranks_each)]
+        await done
+        assert not any(call.reply.HasField("error") for call in calls), calls[0].reply
+
+    def hold(self, seconds):
+        """NCCL's once-a-second check on every rank, answered as RobustStore and the agent do."""
+        until = time.monotonic() + seconds
+        while time.monotonic() < until:
+            for member in self.members.values():
+                for _ in range(self.ranks_each):
+                    assert not member.session.watched[_DUMP_KEY]
+            time.sleep(1)
+
+    def troubled(self):
+        return len(self.told) + sum(member.session.over for member in self.members.values())
+
+    def epochs(self):
+        """Of the servers that its members are attached to; None for those that are not."""
+        sessions = [member.session for member in self.members.values()]
+        return {s.welcome.epoch if s.attached else None for s in sessions}
+
+    def kill(self, rank):
+        if rank in self.members:
+            self.loop.call_soon_threadsafe(self.members.pop(rank).drop)
+
+    def told_of(self, rank):
+        """When the last of its members heard of that rank's death, once all have."""
+        if len(self.told) < len(self.members):
+            return None
+        assert {dead for _, dead in self.told.values()} == {rank}
+        return max(when for when, _ in self.told.values())
