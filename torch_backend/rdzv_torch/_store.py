@@ -7,16 +7,19 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from types import TracebackType
-from typing import Any, Literal, NoReturn, ParamSpec, TypeVar
+from typing import Literal, NoReturn, ParamSpec, TypeVar
 
 import torch.distributed as dist
 from torch._C._distributed_c10d import Store
 
 import rdzv
-from rdzv import _join
+from rdzv import _failure, _join
+from rdzv._credentials import Path
+from rdzv._failure import OnFailure
 from rdzv._group import Text
 from rdzv._settings import Timeout, seconds
 from rdzv_torch._errors import RendezvousError, for_torch
+from rdzv_torch._watch import Watch, vacate
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -46,9 +49,15 @@ class RobustStore(Store):
     """A `torch.distributed.Store` on an rdzv server. Returns once a new generation is sealed.
 
     It takes the arguments of `rdzv.join`, and serves one `init_process_group`.
+
+    `on_failure` (RDZV_ON_FAILURE) says what happens outside the store once the generation has
+    failed or is fenced. "abort", the default, breaks a collective that then stays blocked. "exit"
+    ends the process with status 1, "ignore" only logs, and a callable is called with the error,
+    once, on a thread of rdzv's.
     """
 
     __module__ = "rdzv_torch"
+    _watch: "Watch | None" = None
 
     @_torch_errors
     def __init__(
@@ -57,12 +66,43 @@ class RobustStore(Store):
         job: str | None = None,
         rank: int | None = None,
         world_size: int | None = None,
-        **options: Any,
+        *,
+        run_id: str | None = None,
+        timeout: Timeout | None = None,
+        takeover: bool = False,
+        progress_deadline: Timeout | None = None,
+        on_failure: OnFailure | None = None,
+        token: str | None = None,
+        tls: bool | None = None,
+        tls_ca: Path | None = None,
+        tls_cert: Path | None = None,
+        tls_key: Path | None = None,
     ) -> None:
         super().__init__()
-        server, request, timeout = _join.prepare(endpoint, job, rank, world_size, **options)
+        on_failure = _failure.setting(on_failure)
+        server, request, limit = _join.prepare(
+            endpoint,
+            job,
+            rank,
+            world_size,
+            run_id=run_id,
+            timeout=timeout,
+            takeover=takeover,
+            progress_deadline=progress_deadline,
+            token=token,
+            tls=tls,
+            tls_ca=tls_ca,
+            tls_cert=tls_cert,
+            tls_key=tls_key,
+        )
         request.watch.append(_DUMP_KEY.encode())
-        self._adopt(_join.enter(server, request, timeout), timeout, set())
+        seat = str(server), request.job, request.rank
+        vacate(seat)
+        group = _join.enter(server, request, limit)
+        self._adopt(group, limit, set())
+        self._watch = Watch(
+            seat, group, lambda store: getattr(store, "_group", None) is group, on_failure
+        )
 
     def _adopt(self, group: rdzv.Group, timeout: Timeout, published: "set[str]") -> None:
         self._group = group
@@ -123,6 +163,8 @@ class RobustStore(Store):
     def set(self, key: Text, value: Text) -> None:
         if isinstance(key, str) and _DEFAULT_GROUP_KEY.search(key):
             self._refuse_second_use(key)
+        if self._watch is not None:
+            self._watch.collectives.sockets.note(value)
         self._group.set(key, value, self._timeout())
 
     def _refuse_second_use(self, key: str) -> None:
@@ -205,7 +247,9 @@ class RobustStore(Store):
 
     def clone(self) -> "RobustStore":
         """The same membership and keys, with a timeout of its own."""
-        return self._on(self._group, self._timeout(), self._published)
+        twin = self._on(self._group, self._timeout(), self._published)
+        twin._watch = self._watch
+        return twin
 
     # Beyond Store.
 
@@ -236,4 +280,6 @@ class RobustStore(Store):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        if self._watch is not None:
+            self._watch.stop()
         self._group.__exit__(kind, error, traceback)

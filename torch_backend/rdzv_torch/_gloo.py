@@ -1,0 +1,99 @@
+"""Breaking gloo's connections, which is all that ends a blocked gloo call.
+
+No address is trusted to say whose a socket is, since ports are reused. gloo publishes its listener
+through the store, and we note that socket's inode. gloo polls the listener and its connections in
+an epoll set of their own, so the sockets in that set, and no others, are this group's.
+"""
+
+import contextlib
+import os
+import re
+import socket
+import stat
+import struct
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+_LENGTH = struct.Struct("=Q")
+_ADDRESS_BYTES = 136  # A sockaddr_storage and a sequence number.
+_LISTEN = "0A"
+_POLLED = re.compile(r"^tfd:\s*(\d+) .* ino:([0-9a-f]+) ", re.MULTILINE)
+
+
+class Sockets:
+    def __init__(self) -> None:
+        self._listeners: set[int] = set()
+
+    def note(self, value: object) -> None:
+        """Call it with every value that this process sets."""
+        if isinstance(value, bytes) and (address := _published(value)):
+            with contextlib.suppress(OSError):
+                self._listeners.update(_listening(*address))
+
+    def cut(self) -> int:
+        """Shuts the connections down, and returns their number. gloo still closes them itself."""
+        count = 0
+        for polled in _epoll_sets():
+            if not self._listeners.isdisjoint(polled.values()):
+                count += sum(
+                    _shut_down(descriptor, inode)
+                    for descriptor, inode in polled.items()
+                    if inode not in self._listeners
+                )
+        return count
+
+
+def _published(value: bytes) -> tuple[str, str] | None:
+    """The kernel's table for a value of gloo's, and the address as that table spells it."""
+    if len(value) < 2 * _LENGTH.size + _ADDRESS_BYTES:
+        return None
+    start = 2 * _LENGTH.size + _LENGTH.unpack_from(value)[0]  # The host's name comes first.
+    address = value[start : start + _ADDRESS_BYTES]
+    if len(address) < _ADDRESS_BYTES:
+        return None
+    if _LENGTH.unpack_from(value, start - _LENGTH.size)[0] != _ADDRESS_BYTES:
+        return None
+    family = int.from_bytes(address[:2], sys.byteorder)
+    if family not in (socket.AF_INET, socket.AF_INET6):
+        return None
+    table, host = ("tcp", address[4:8]) if family == socket.AF_INET else ("tcp6", address[8:24])
+    words = "".join(f"{word:08X}" for (word,) in struct.iter_unpack("=I", host))
+    return table, f"{words}:{address[2:4].hex().upper()}"
+
+
+def _listening(table: str, address: str) -> Iterator[int]:
+    with open(f"/proc/self/net/{table}") as rows:
+        next(rows, None)
+        for row in map(str.split, rows):
+            if row[3] != _LISTEN:  # Listeners come first, and the rest can be very many.
+                return
+            if row[1] == address:
+                yield int(row[9])
+
+
+def _epoll_sets() -> Iterator[dict[int, int]]:
+    """Each as descriptors and their inodes."""
+    with contextlib.suppress(OSError):
+        for name in os.listdir("/proc/self/fd"):
+            with contextlib.suppress(OSError):
+                if os.readlink(f"/proc/self/fd/{name}") == "anon_inode:[eventpoll]":
+                    found = _POLLED.findall(Path(f"/proc/self/fdinfo/{name}").read_text())
+                    yield {int(descriptor): int(inode, 16) for descriptor, inode in found}
+
+
+def _shut_down(descriptor: int, inode: int) -> bool:
+    def is_it(number: int) -> bool:
+        status = os.fstat(number)
+        return stat.S_ISSOCK(status.st_mode) and status.st_ino == inode
+
+    with contextlib.suppress(OSError):
+        if is_it(descriptor):
+            copy = os.dup(descriptor)  # The number may be reused at any moment. Ours cannot.
+            if not is_it(copy):
+                os.close(copy)
+                return False
+            with socket.socket(fileno=copy) as connection:
+                connection.shutdown(socket.SHUT_RDWR)
+            return True
+    return False
