@@ -62,7 +62,22 @@ def run_id(env: Environment, world_size: int) -> str:
         return f"pmix-{env['PMIX_NAMESPACE']}"
     if not _has(env, "SLURM_JOB_ID") or _has(env, "SLURM_HET_SIZE"):
         return ""
+    if _spans_allocations(env, world_size):
+        return ""
     launch = f"slurm-{env['SLURM_JOB_ID']}-{env.get('SLURM_RESTART_COUNT', '0')}"
     if is_world("SLURM_STEP_NUM_TASKS") and _has(env, "SLURM_STEP_ID"):
         return f"{launch}.{env['SLURM_STEP_ID']}"
     return launch
+
+
+def _spans_allocations(env: Environment, world_size: int) -> bool:
+    """Whether the ranks may well run under several Slurm job ids."""
+
+    def count(name: str) -> int:
+        text = env.get(name, "").strip()
+        return int(text) if text.isdecimal() else 0
+
+    nodes, tasks = count("SLURM_JOB_NUM_NODES"), count("SLURM_NTASKS")
+    more_torchruns_than_room = 0 < max(nodes, tasks) < count("GROUP_WORLD_SIZE")
+    one_rank_an_array_task = tasks < world_size == count("SLURM_ARRAY_TASK_COUNT")
+    return more_torchruns_than_room or one_rank_an_array_task

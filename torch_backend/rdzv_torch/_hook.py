@@ -1,9 +1,119 @@
-"""What `import torch` and torchrun load."""
+"""What `import torch` and torchrun load, in every process of an environment that has rdzv.
+
+An error here would break `import torch`. So this file imports nothing that torch has not, raises
+nothing, and leaves `env://` alone unless RDZV_URL is set.
+"""
+
+import contextlib
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+# "PID PORT URL": the process that RDZV_URL is meant for, and its MASTER_PORT. See `is_helper`.
+OWNER = "RDZV_URL_OWNER"
+
+
+def url() -> str:
+    return os.environ.get("RDZV_URL", "").strip()
 
 
 def install() -> None:
-    pass
+    """Safe to call again, as after RDZV_URL has been set."""
+    with contextlib.suppress(Exception):  # torchrun then says that it knows no such backend.
+        _offer_backend()
+    try:
+        _install()
+    except Exception as error:
+        if url():
+            # Not a warning, which a filter could hide or turn into an exception.
+            with contextlib.suppress(Exception):
+                print(
+                    f"rdzv: RDZV_URL is set but has no effect, since torch "
+                    f"{getattr(sys.modules.get('torch'), '__version__', '')} lacks the hook for "
+                    f"env:// ({type(error).__name__}: {error}). This job will use a TCPStore. "
+                    "Pass store=RobustStore() to init_process_group, or upgrade rdzv.",
+                    file=sys.stderr,
+                )
 
 
-def torchrun_handler() -> None:
-    pass
+def _install() -> None:
+    # The attribute of this name is a function, which hides the module.
+    rendezvous = importlib.import_module("torch.distributed.rendezvous")
+    with contextlib.suppress(RuntimeError):  # It is registered already.
+        rendezvous.register_rendezvous_handler("rdzv", _from_url)
+    if not url():
+        return
+    handlers = rendezvous._rendezvous_handlers
+    if not isinstance(handlers["env"], _FromEnvironment):
+        handlers["env"] = _FromEnvironment(handlers["env"])
+    # A launcher has no LOCAL_RANK, and may well give its workers another port than its own.
+    if "LOCAL_RANK" in os.environ and (port := os.environ.get("MASTER_PORT")) and not _owner():
+        claim(port)
+
+
+def claim(port: str = "joined") -> None:
+    os.environ[OWNER] = f"{os.getpid()} {port.strip()} {url()}"
+
+
+def _owner() -> list[str]:
+    """The pid and the port, if this process or an ancestor has claimed the present RDZV_URL."""
+    parts = os.environ.get(OWNER, "").split(" ", 2)
+    return parts[:2] if parts[2:] == [url()] else []
+
+
+def is_helper() -> bool:
+    """Whether this process descends from a rank, and makes a group of its own.
+
+    It inherits RDZV_URL and the rank, so its join would displace the rank or be refused. Until the
+    rank has joined, a descendant on the same port may be the real worker behind a wrapper.
+    """
+    if not (owner := _owner()):
+        return False
+    return owner[0] != str(os.getpid()) and owner[1] != os.environ.get("MASTER_PORT", "").strip()
+
+
+def _from_url(url: str, **options: Any) -> Any:
+    from rdzv_torch import _scheme
+
+    return _scheme.from_url(url, options.get("timeout"))
+
+
+class _FromEnvironment:
+    def __init__(self, stock: Callable[..., Any]) -> None:
+        self._stock = stock
+
+    def __call__(self, env_url: str, **options: Any) -> Any:
+        if not url() or is_helper() or _has_group():
+            return self._stock(env_url, **options)
+        from rdzv_torch import _scheme
+
+        return _scheme.from_environment(env_url, options.get("timeout"))
+
+
+def _has_group() -> bool:
+    """Whether torch still uses this process's store, as when RPC starts beside a process group."""
+    rpc_is_up = getattr(sys.modules.get("torch.distributed.rpc"), "_is_current_rpc_agent_set", bool)
+    return bool(sys.modules["torch.distributed"].is_initialized() or rpc_is_up())
+
+
+def _offer_backend() -> None:
+    """torch 2.5's torchrun reads no entry point. Its registry is too dear to load unasked."""
+    words = [os.environ.get("PET_RDZV_BACKEND", ""), *sys.argv[1:]]
+    if sys.modules["torch"].__version__.startswith("2.5.") and any(
+        word.rpartition("=")[2] == "rdzv" for word in words
+    ):
+        from torch.distributed.elastic.rendezvous import rendezvous_handler_registry
+
+        rendezvous_handler_registry.register("rdzv", _create_handler)
+
+
+def torchrun_handler() -> Callable[[Any], Any]:
+    return _create_handler
+
+
+def _create_handler(parameters: Any) -> Any:
+    from rdzv_torch._torchrun import Handler
+
+    return Handler(parameters)
