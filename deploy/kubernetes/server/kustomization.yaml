@@ -1,0 +1,9 @@
+# One server on SQLite. docs/deployment.md has the steps.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - deployment.yaml
+  - network-policy.yaml
+  - secret.yaml
+  - service.yaml
+  - volume.yaml
