@@ -73,13 +73,15 @@ class Activity(_message.Message):
     def __init__(self, ranks: _Optional[_Iterable[int]] = ..., host: _Optional[str] = ..., doing: _Optional[str] = ..., age: _Optional[float] = ..., progress: _Optional[str] = ...) -> None: ...
 
 class StackGroup(_message.Message):
-    __slots__ = ("ranks", "host", "main", "stack")
+    __slots__ = ("ranks", "host", "main", "stack", "own_frames")
     RANKS_FIELD_NUMBER: _ClassVar[int]
     HOST_FIELD_NUMBER: _ClassVar[int]
     MAIN_FIELD_NUMBER: _ClassVar[int]
     STACK_FIELD_NUMBER: _ClassVar[int]
+    OWN_FRAMES_FIELD_NUMBER: _ClassVar[int]
     ranks: _containers.RepeatedScalarFieldContainer[int]
     host: str
     main: bool
     stack: _types_pb2.Inspection.Stack
-    def __init__(self, ranks: _Optional[_Iterable[int]] = ..., host: _Optional[str] = ..., main: bool = ..., stack: _Optional[_Union[_types_pb2.Inspection.Stack, _Mapping]] = ...) -> None: ...
+    own_frames: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, ranks: _Optional[_Iterable[int]] = ..., host: _Optional[str] = ..., main: bool = ..., stack: _Optional[_Union[_types_pb2.Inspection.Stack, _Mapping]] = ..., own_frames: _Optional[_Iterable[int]] = ...) -> None: ...

@@ -2,9 +2,10 @@
 
 import heapq
 import itertools
+from collections.abc import Iterable
 
 from rdzv_proto.v1 import admin_pb2 as admin
-from rdzv_proto.v1.types_pb2 import GenerationSummary
+from rdzv_proto.v1.types_pb2 import Cause, GenerationSummary
 from rdzv_server.core import joining, reads, waits, words
 from rdzv_server.core.context import Context
 from rdzv_server.core.ledger import copy_of
@@ -14,6 +15,7 @@ _KEYS_LISTED = 10_000
 _PREVIEW_BYTES = 64
 _WAITS_SHOWN = 8
 _LOCKS_SHOWN = 1000
+_TRACEBACKS_SHOWN = 8
 
 
 def generation_summary(generation: Generation) -> GenerationSummary:
@@ -35,6 +37,15 @@ def job_summary(job: Job) -> admin.JobSummary:
 
 
 def job_status(ctx: Context, job: Job) -> admin.JobStatus:
+    view = job_outline(ctx, job)
+    if job.generation is not None:
+        add_members(ctx, view, job.generation.members)
+        add_tracebacks(view, job.generation)
+    return view
+
+
+def job_outline(ctx: Context, job: Job) -> admin.JobStatus:
+    """The status without the members, for a caller that adds those a few at a time."""
     view = admin.JobStatus(
         job=job.name,
         gatherings=[_gathering(ctx, gathering) for gathering in job.gatherings.values()],
@@ -44,13 +55,24 @@ def job_status(ctx: Context, job: Job) -> admin.JobStatus:
     )
     if (generation := job.generation) is not None:
         view.generation.CopyFrom(generation_summary(generation))
-        view.members.extend(_member(ctx, member) for member in generation.members)
         view.key_count, view.key_bytes = len(generation.keys.values), generation.keys.bytes
         for (name, host), (rank, _) in itertools.islice(generation.holders.items(), _LOCKS_SHOWN):
             line = waits.lines(generation, "lock", name).get(host or None, ())
             waiting = [waiter.member.rank for waiter in line]
             view.locks.add(name=name, host=host.decode(), holder=rank, waiting=waiting)
     return view
+
+
+def add_members(ctx: Context, view: admin.JobStatus, members: Iterable[Member]) -> None:
+    view.members.extend(_member(ctx, member) for member in members)
+
+
+def add_tracebacks(view: admin.JobStatus, generation: Generation) -> None:
+    """Of the earliest deaths only: when one rank dies, thousands may crash after it."""
+    deaths = (member.death for member in generation.members if member.death is not None)
+    for death in heapq.nsmallest(_TRACEBACKS_SHOWN, deaths, key=lambda death: death.time_unix):
+        if death.rank < len(view.members):
+            view.members[death.rank].cause.CopyFrom(death)
 
 
 def _member(ctx: Context, member: Member) -> admin.MemberStatus:
@@ -61,11 +83,22 @@ def _member(ctx: Context, member: Member) -> admin.MemberStatus:
         silent_for=ctx.now - member.heard,
         progress=member.progress,
         unmoved_for=ctx.now - member.moved,
-        cause=member.death,
+        busy=member.busy,
     )
+    if (death := member.death) is not None:
+        view.cause.MergeFrom(
+            Cause(
+                kind=death.kind,
+                rank=death.rank,
+                host=death.host,
+                pid=death.pid,
+                summary=death.summary,
+                time_unix=death.time_unix,
+            )
+        )
     for waiter in itertools.islice(member.waiters.values(), _WAITS_SHOWN):
         view.waits.add(call=waiter.call, key=waiter.key, age=ctx.now - waiter.since)
-    if not member.waiters and (poll := reads.polling(ctx, member)):
+    if member.link is not None and not member.waiters and (poll := reads.polling(ctx, member)):
         view.waits.add(call=poll.call, key=poll.key, age=ctx.now - poll.since, polling=True)
     return view
 

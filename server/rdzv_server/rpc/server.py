@@ -4,17 +4,18 @@ import grpc
 
 from rdzv_proto import limits
 from rdzv_proto.address import Address
-from rdzv_proto.v1 import admin_pb2_grpc
+from rdzv_proto.v1 import admin_pb2_grpc, diagnosis_pb2_grpc
 from rdzv_server.access import Guard, Tls
 from rdzv_server.core import Timing
 from rdzv_server.engine import Engine
 from rdzv_server.rpc import standard
 from rdzv_server.rpc.admin import AdminService
+from rdzv_server.rpc.diagnosis import DiagnosticsService
 from rdzv_server.rpc.files import Files
 from rdzv_server.rpc.gate import Gate
 from rdzv_server.rpc.member import MemberService
 
-_SERVICES = ("rdzv.v1.Rendezvous", "rdzv.v1.Admin")
+_SERVICES = ("rdzv.v1.Rendezvous", "rdzv.v1.Admin", "rdzv.v1.Diagnostics")
 _BURST = 2**20  # A whole job connects at once, and none of it may be turned away.
 
 
@@ -55,6 +56,7 @@ async def start(
     )
     server.add_generic_rpc_handlers([MemberService(engine, gate, files).handler()])
     admin_pb2_grpc.add_AdminServicer_to_server(AdminService(engine, gate), server)
+    diagnosis_pb2_grpc.add_DiagnosticsServicer_to_server(DiagnosticsService(engine, gate), server)
     standard.add(server, engine, _SERVICES)
     if tls is None:
         port = server.add_insecure_port(str(address))

@@ -1,0 +1,215 @@
+"""The flags that name a server, finding the active one, and its errors as exit codes."""
+
+import contextlib
+import enum
+import functools
+import queue
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+import grpc
+
+from rdzv import _channel, _settings
+from rdzv._channel import Server, Target
+from rdzv._credentials import Token
+from rdzv._errors import AuthError, RendezvousError
+from rdzv_proto.address import DEFAULT_PORT
+from rdzv_proto.text import printable
+from rdzv_proto.v1 import admin_pb2 as pb
+from rdzv_proto.v1.admin_pb2_grpc import AdminStub
+from rdzv_proto.v1.diagnosis_pb2 import Diagnosis
+from rdzv_proto.v1.diagnosis_pb2_grpc import DiagnosticsStub
+
+T = TypeVar("T")
+
+LAUNCHERS = "/nodes"  # After a job's name: the job in which its torchrun launchers meet.
+_FIND_WITHIN = 5.0
+_ANSWER_WITHIN = 30.0
+
+
+class Exit(enum.IntEnum):
+    FAILED = 1
+    USAGE = 2
+    NO_JOB = 3
+    UNREACHABLE = 4
+    REFUSED = 5
+
+
+class CommandError(click.ClickException):
+    def __init__(self, code: Exit, message: str) -> None:
+        super().__init__(printable(message))
+        self.code = self.exit_code = code  # type: ignore[misc]
+
+
+class Client:
+    """The admin calls, on whichever of the endpoints is active."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._channels = contextlib.ExitStack()
+        self._active: tuple[Target, grpc.Channel] | None = None
+
+    def close(self) -> None:
+        self._active = None
+        self._channels.close()
+
+    def jobs(self) -> pb.ListJobsResponse:
+        return self._call(
+            lambda c: AdminStub(c).ListJobs, pb.ListJobsRequest(), pb.ListJobsResponse
+        )
+
+    def status(self, job: str) -> pb.JobStatus:
+        return self._call(lambda c: AdminStub(c).GetJob, pb.JobRequest(job=job), pb.JobStatus)
+
+    def why(self, job: str) -> Diagnosis:
+        return self._call(lambda c: DiagnosticsStub(c).Why, pb.JobRequest(job=job), Diagnosis)
+
+    def keys(self, request: pb.ListKeysRequest) -> pb.ListKeysResponse:
+        return self._call(lambda c: AdminStub(c).ListKeys, request, pb.ListKeysResponse)
+
+    def abort(self, request: pb.AbortRequest) -> pb.AbortResponse:
+        return self._call(lambda c: AdminStub(c).Abort, request, pb.AbortResponse)
+
+    def connect(self) -> tuple[Target, grpc.Channel]:
+        if self._active is None:
+            self.close()
+            self._active = self._find()
+        return self._active
+
+    def _call(self, method: Callable[[grpc.Channel], Any], request: object, _: type[T]) -> T:
+        target, channel = self.connect()
+        try:
+            metadata = self._server.metadata()
+            answer: T = method(channel)(request, timeout=_ANSWER_WITHIN, metadata=metadata)
+            return answer
+        except grpc.RpcError as error:
+            code, details = error.code(), error.details() or ""
+        if code == grpc.StatusCode.NOT_FOUND:
+            raise CommandError(Exit.NO_JOB, details)
+        self._refused(code, details, target)
+        where = f"The rdzv server at {target.endpoint}"
+        if code == grpc.StatusCode.UNIMPLEMENTED:
+            raise CommandError(Exit.FAILED, f"{where} lacks this command. Upgrade it.")
+        if code not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
+            raise CommandError(Exit.FAILED, f"{where} answered {code.name}: {details}")
+        self._active = None
+        why = details.rstrip(".") if details.startswith("the ") else _trouble(code, details)
+        raise CommandError(Exit.UNREACHABLE, f"{where} gave no answer: {why}. Try again.")
+
+    def _find(self) -> tuple[Target, grpc.Channel]:
+        """Asks all at once, so that a silent endpoint costs nothing while another is active."""
+        try:
+            targets = self._server.resolve()
+        except OSError as error:
+            raise self._unreachable(str(error)) from None
+        answers: queue.SimpleQueue[tuple[Target, grpc.Channel, Any]] = queue.SimpleQueue()
+        for target in targets:
+            options = _channel.options(target, alternatives=False)
+            channel = self._channels.enter_context(self._server.channel(target, options))
+            call = AdminStub(channel).Info.future(
+                pb.InfoRequest(), timeout=_FIND_WITHIN, metadata=self._server.metadata()
+            )
+            call.add_done_callback(lambda done, t=target, c=channel: answers.put((t, c, done)))
+        failures: dict[Target, tuple[grpc.StatusCode, str]] = {}
+        for _ in targets:
+            target, channel, call = answers.get()
+            if call.exception() is not None:
+                failures[target] = call.code(), call.details() or ""
+            elif call.result().active:
+                return target, channel
+            else:
+                failures[target] = grpc.StatusCode.UNAVAILABLE, "it is standing by"
+        for target in targets:
+            self._refused(*failures[target], target)
+        troubles = {target.endpoint: _trouble(*failures[target]) for target in reversed(targets)}
+        if len(troubles) == 1:
+            raise self._unreachable(*troubles.values())
+        raise self._unreachable("; ".join(f"{at}: {why}" for at, why in reversed(troubles.items())))
+
+    def _refused(self, code: grpc.StatusCode, details: str, target: Target) -> None:
+        if error := _channel.fatal(code, details, self._server, target):
+            raise CommandError(Exit.REFUSED, error.message)
+
+    def _unreachable(self, why: str) -> CommandError:
+        return CommandError(
+            Exit.UNREACHABLE,
+            f"No active rdzv server at {self._server}: {why}. Start rdzv-server there, "
+            "or name another with --endpoint or RDZV_ENDPOINT.",
+        )
+
+
+def _trouble(code: grpc.StatusCode, details: str) -> str:
+    late = code == grpc.StatusCode.DEADLINE_EXCEEDED
+    return "it does not answer" if late else _channel.trouble(code, details)
+
+
+def if_any(ask: Callable[[str], T], job: str) -> T | None:
+    """For a job that the user has not named: it may be unknown, or beyond the token's reach."""
+    try:
+        return ask(job)
+    except CommandError as error:
+        if error.code not in (Exit.NO_JOB, Exit.REFUSED):
+            raise
+        return None
+
+
+def _default_endpoint() -> str:
+    in_url = _settings.variable("RDZV_URL").partition("://")[2].partition("/")[0]
+    return _settings.variable("RDZV_ENDPOINT") or in_url or f"127.0.0.1:{DEFAULT_PORT}"
+
+
+def _job(_: click.Context, __: click.Parameter, name: str | None) -> str:
+    if not (_settings.variable("RDZV_JOB") if name is None else name.strip()):
+        raise CommandError(Exit.USAGE, "Name a job, or set RDZV_JOB. `rdzv jobs` lists them.")
+    try:
+        return _settings.job_name(name)
+    except RendezvousError as error:
+        raise CommandError(Exit.USAGE, str(error)) from None
+
+
+job_argument = click.argument("job", required=False, callback=_job)
+# Ending a job takes its name, so that a forgotten variable cannot choose the victim.
+named_job_argument = click.argument("job", callback=_job)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+
+_OPTIONS = [
+    click.option(
+        "-e",
+        "--endpoint",
+        metavar="HOST:PORT[,...]",
+        help=f"The server, or its replicas. [RDZV_ENDPOINT; 127.0.0.1:{DEFAULT_PORT}]",
+    ),
+    click.option("--token", help="Visible to other users of this host. [RDZV_TOKEN]"),
+    click.option("--token-file", metavar="FILE", help="Holds the token. [RDZV_TOKEN_FILE]"),
+    click.option("--tls/--no-tls", default=None, help="Use TLS. [RDZV_TLS]"),
+    click.option("--tls-ca", metavar="FILE", help="The CA to trust. [RDZV_TLS_CA]"),
+    click.option("--tls-cert", metavar="FILE", help="A client certificate. [RDZV_TLS_CLIENT_CERT]"),
+    click.option("--tls-key", metavar="FILE", help="Its key. [RDZV_TLS_CLIENT_KEY]"),
+]
+
+
+def with_client(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the flags that name a server, and passes the command a Client in their place."""
+
+    @functools.wraps(command)
+    def run(endpoint: str | None, token_file: str | None, **rest: Any) -> None:
+        access = {
+            name: rest.pop(name) for name in ("token", "tls", "tls_ca", "tls_cert", "tls_key")
+        }
+        if token_file is not None and access["token"] is not None:
+            raise CommandError(Exit.USAGE, "Give --token or --token-file, not both.")
+        try:
+            if token_file is not None:
+                access["token"] = Token(file=token_file).current()
+            endpoint = _default_endpoint() if endpoint is None else endpoint
+            with contextlib.closing(Client(_settings.server(endpoint, **access))) as client:
+                command(client, **rest)
+        except RendezvousError as error:
+            code = Exit.REFUSED if isinstance(error, AuthError) else Exit.USAGE
+            raise CommandError(code, str(error)) from None
+
+    decorated: Callable[..., None] = run
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated

@@ -1,0 +1,224 @@
+"""`rdzv status JOB`."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator, Sequence
+
+import click
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from rdzv_cli import _output as out
+from rdzv_cli._server import (
+    LAUNCHERS,
+    Client,
+    CommandError,
+    Exit,
+    if_any,
+    job_argument,
+    json_option,
+    with_client,
+)
+from rdzv_proto.text import duration, parse_duration, quoted, rank_ranges, size
+from rdzv_proto.v1.admin_pb2 import JobStatus, MemberStatus
+from rdzv_proto.v1.types_pb2 import GenerationSummary
+
+# What fits one screen. `--all` lifts these.
+_ROWS = 16
+_LOCKS = 4
+_GENERATIONS = 5
+_INTERVALS = (0.1, 3600.0)
+
+
+def _interval(_: click.Context, __: click.Parameter, text: str) -> float:
+    try:
+        seconds = parse_duration(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    if not _INTERVALS[0] <= seconds <= _INTERVALS[1]:
+        raise click.BadParameter("it must be from 100ms to 1h.")
+    return seconds
+
+
+@click.command()
+@job_argument
+@click.option("--all", "everything", is_flag=True, help="A row a rank, and all locks and history.")
+@click.option("-w", "--watch", is_flag=True, help="Keep it up to date, until Ctrl-C.")
+@click.option(
+    "--interval",
+    default="2s",
+    show_default=True,
+    callback=_interval,
+    metavar="DURATION",
+    help="Between the updates of --watch.",
+)
+@json_option
+@with_client
+def status(
+    client: Client, job: str, everything: bool, watch: bool, interval: float, as_json: bool
+) -> None:
+    """Show JOB's ranks, gatherings and locks, and its generations with their causes."""
+    if watch:
+        with contextlib.suppress(KeyboardInterrupt):
+            _watch(_updates(client, job, interval), everything, as_json)
+    elif as_json:
+        out.show_json(out.plain(_ask(client, job)))
+    else:
+        out.show(render(_ask(client, job), everything))
+
+
+def _ask(client: Client, job: str) -> JobStatus:
+    try:
+        return client.status(job)
+    except CommandError as error:
+        # Until the launchers have met, no worker has been started.
+        if error.code == Exit.NO_JOB and (launchers := if_any(client.status, job + LAUNCHERS)):
+            return launchers
+        raise
+
+
+def _updates(client: Client, job: str, interval: float) -> Iterator[JobStatus | CommandError]:
+    """It outlasts a failover, and waits for a job that has not started yet."""
+    client.connect()
+    while True:
+        try:
+            yield _ask(client, job)
+        except CommandError as error:
+            if error.code not in (Exit.NO_JOB, Exit.UNREACHABLE):
+                raise
+            yield error
+        time.sleep(interval)
+
+
+def _watch(updates: Iterator[JobStatus | CommandError], everything: bool, as_json: bool) -> None:
+    if sys.stdout.isatty() and not as_json:
+        with Live(console=out.console(), auto_refresh=False) as live:
+            for update in updates:
+                if isinstance(update, CommandError):
+                    live.update(out.text(f"{update.message} Still watching.", "red"), refresh=True)
+                else:
+                    live.update(Group(*render(update, everything)), refresh=True)
+        return
+    for update in updates:
+        if isinstance(update, CommandError):
+            click.echo(f"{update.message} Still watching.", err=True)
+        elif as_json:
+            out.show_json(out.plain(update), one_line=True)
+        else:
+            out.show([*render(update, everything), ""])
+
+
+def render(job: JobStatus, everything: bool) -> Iterator[RenderableType]:
+    yield _heading(job)
+    for gathering in job.gatherings if everything else job.gatherings[:_LOCKS]:
+        run = f" (run id {quoted(gathering.run_id)})" if gathering.run_id else ""
+        yield out.text(f"Gathering for {duration(gathering.age)}{run}: {gathering.reason}")
+    if job.members:
+        yield ""
+        yield from _members(job, everything)
+    if job.locks:
+        yield ""
+        yield from _locks(job, everything)
+    if job.history or job.generation.HasField("cause"):
+        yield ""
+        yield from _history(job, everything)
+
+
+def _heading(job: JobStatus) -> Text:
+    generation, name = job.generation, out.text(job.job, "bold")
+    if not job.HasField("generation"):
+        return name + ": not sealed yet"
+    facts = [
+        out.count(generation.world_size, "rank"),
+        f"sealed {out.ago(generation.sealed_unix, job.now_unix)}",
+        f"run id {quoted(generation.run_id)}" if generation.run_id else "",
+        f"{out.count(job.key_count, 'key')} ({size(job.key_bytes)})" if job.key_count else "",
+    ]
+    state = out.generation_state(generation)
+    return Text.assemble(
+        name, f", generation {generation.number}: ", state, ", ", ", ".join(filter(None, facts))
+    )
+
+
+def _waiting(member: MemberStatus) -> str:
+    if not member.waits:
+        return ""
+    wait = member.waits[0]
+    return f"{'polling' if wait.polling else wait.call} {quoted(wait.key)}"
+
+
+def _members(job: JobStatus, everything: bool) -> Iterator[RenderableType]:
+    groups: dict[object, list[MemberStatus]] = {}
+    each_alone = everything or len(job.members) <= _ROWS
+    for member in job.members:
+        alike = (member.state, member.progress.phase, _waiting(member))
+        groups.setdefault(member.rank if each_alone else alike, []).append(member)
+    ordered = list(groups.values())
+    if not each_alone:
+        ordered.sort(key=lambda group: (group[0].state == MemberStatus.ALIVE, len(group)))
+    shown = ordered if everything or len(ordered) <= _ROWS else [*ordered[: _ROWS - 1], ordered[-1]]
+    headers = ("ranks", "host", "pid", "state", "silent", "step", "phase", "moved", "waits in")
+    yield out.table(headers, map(_member_row, shown))
+    yield from _left_out(len(ordered) - len(shown), "more row")
+
+
+def _member_row(members: Sequence[MemberStatus]) -> tuple[Text | str, ...]:
+    first = members[0]
+    hosts = {member.process.host for member in members}
+    steps = [member.progress.step for member in members if member.progress.HasField("step")]
+    moved = [member.unmoved_for for member in members if member.progress.ByteSize()]
+    silent = first.state in (MemberStatus.STALLED, MemberStatus.AWAY)
+    waited = max((member.waits[0].age for member in members if member.waits), default=0.0)
+    return (
+        out.ranks(member.rank for member in members),
+        first.process.host if len(hosts) == 1 else f"{len(hosts)} hosts",
+        str(first.process.pid) if len(members) == 1 else "",
+        out.state(out.name_of(MemberStatus.State, first.state)),
+        duration(max(member.silent_for for member in members)) if silent else "",
+        " to ".join(map(str, sorted({min(steps), max(steps)}))) if steps else "",
+        first.progress.phase,
+        f"{duration(max(moved))} ago" if moved else "",
+        f"{_waiting(first)}, {duration(waited)}" if first.waits else "",
+    )
+
+
+def _locks(job: JobStatus, everything: bool) -> Iterator[RenderableType]:
+    locks = sorted(job.locks, key=lambda lock: -len(lock.waiting))
+    shown = locks if everything else locks[:_LOCKS]
+    rows = [
+        (
+            out.text(lock.name),
+            lock.host or "the job",
+            f"rank {lock.holder}",
+            rank_ranges(lock.waiting, 4) if lock.waiting else "",
+        )
+        for lock in shown
+    ]
+    yield out.table(("lock", "scope", "held by", "waiting"), rows)
+    yield from _left_out(len(locks) - len(shown), "more lock")
+
+
+def _history(job: JobStatus, everything: bool) -> Iterator[RenderableType]:
+    generations = [job.generation, *job.history]
+    shown = generations if everything else generations[:_GENERATIONS]
+    headers = ("gen", "state", "ranks", "sealed", "ran", "cause")
+    yield out.table(headers, (_generation_row(each, job.now_unix) for each in shown))
+    yield from _left_out(len(generations) - len(shown), "earlier generation")
+
+
+def _generation_row(generation: GenerationSummary, now: float) -> tuple[Text | str, ...]:
+    return (
+        str(generation.number),
+        out.generation_state(generation),
+        str(generation.world_size),
+        out.ago(generation.sealed_unix, now),
+        duration(max(0.0, (generation.ended_unix or now) - generation.sealed_unix)),
+        generation.cause.summary,
+    )
+
+
+def _left_out(number: int, what: str) -> Iterator[RenderableType]:
+    if number:
+        yield Text(f"Not shown: {out.count(number, what)}. See --all.", "dim")

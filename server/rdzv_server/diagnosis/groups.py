@@ -1,0 +1,109 @@
+"""Ranks that look alike, put together, so that a thousand fit one screen."""
+
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from rdzv_proto.text import quoted
+from rdzv_proto.v1.admin_pb2 import MemberStatus
+from rdzv_proto.v1.diagnosis_pb2 import Diagnosis
+from rdzv_proto.v1.types_pb2 import Inspection
+from rdzv_server.diagnosis.ranks import Pace, Rank, is_library
+
+T = TypeVar("T")
+
+_ACTIVITIES = 200
+_STACKS = 100  # Of main threads, and as many of others.
+_STATES = {
+    MemberStatus.STALLED: "stalled",
+    MemberStatus.AWAY: "not connected",
+    MemberStatus.LEFT: "left",
+    MemberStatus.DEAD: "dead",
+}
+
+
+def _host(ranks: Sequence[Rank]) -> str:
+    return ranks[0].host if all(rank.host == ranks[0].host for rank in ranks) else ""
+
+
+def _oddness(ranks: Sequence[Rank], suspects: set[int]) -> tuple[bool, int]:
+    return not any(rank.number in suspects for rank in ranks), len(ranks)
+
+
+def _doing(rank: Rank, pace: Pace, brief_waits: bool) -> tuple[str, float | None]:
+    if not rank.alive:
+        return _STATES.get(rank.state, "unknown"), rank.silent_for
+    if waits := rank.long_waits or (rank.waits if brief_waits else []):
+        return waits[0].doing, waits[0].age
+    return ("running" if rank.inspection is not None else "no answer"), None
+
+
+def add_activities(diagnosis: Diagnosis, ranks: list[Rank], pace: Pace) -> None:
+    # In a job that moves, each rank is caught in another brief wait, which means nothing.
+    brief_waits = diagnosis.kind != Diagnosis.MOVING
+    groups: dict[str, tuple[list[Rank], list[float]]] = {}
+    for rank in ranks:
+        doing, age = _doing(rank, pace, brief_waits)
+        members, ages = groups.setdefault(doing, ([], []))
+        members.append(rank)
+        ages += [] if age is None else [age]
+    suspects = set(diagnosis.suspects)
+    ordered = sorted(groups.items(), key=lambda item: _oddness(item[1][0], suspects))
+    for doing, (members, ages) in _ends(ordered, _ACTIVITIES):
+        diagnosis.activities.add(
+            ranks=[rank.number for rank in members],
+            host=_host(members),
+            doing=doing,
+            age=max(ages, default=None),
+            progress=progress_of(members),
+        )
+    diagnosis.more_activities = len(ordered) - len(diagnosis.activities)
+
+
+def progress_of(ranks: Sequence[Rank]) -> str:
+    """'step 120-121, phase 'eval', 1042 collectives done'."""
+    phases = {rank.phase for rank in ranks} - {""}
+    steps = [rank.step for rank in ranks if rank.step is not None]
+    done = [sum(max(c, 0) for _, c in rank.counters.values()) for rank in ranks if rank.counters]
+    parts = [f"step {_span(steps)}"] if steps else []
+    if phases:
+        parts.append(f"phase {quoted(*phases)}" if len(phases) == 1 else f"{len(phases)} phases")
+    if done:
+        parts.append(f"{_span(done)} collective{'s' * (set(done) != {1})} done")
+    return ", ".join(parts)
+
+
+def _span(numbers: list[int]) -> str:
+    low, high = min(numbers), max(numbers)
+    return str(low) if low == high else f"{low} to {high}"
+
+
+def add_stacks(diagnosis: Diagnosis, ranks: Iterable[Rank]) -> None:
+    groups: dict[tuple[bool, bytes], tuple[Inspection.Stack, list[Rank]]] = {}
+    for rank in ranks:
+        for index, stack in enumerate(rank.inspection.stacks if rank.inspection else ()):
+            groups.setdefault((index == 0, stack.SerializeToString()), (stack, []))[1].append(rank)
+    # Many groups differ only in what is no part of the place: a thread's name, or a source line
+    # that one rank could not read in time.
+    merged: dict[object, tuple[bool, Inspection.Stack, list[Rank]]] = {}
+    for index, ((main, encoded), (stack, members)) in enumerate(groups.items()):
+        affordable = index < 10 * _STACKS
+        place = tuple((f.file, f.line) for f in stack.frames) if affordable else encoded
+        _, kept, together = merged.setdefault((main, place), (main, stack, []))
+        together += members
+        if stack.ByteSize() > kept.ByteSize():
+            merged[main, place] = (main, stack, together)
+    suspects = set(diagnosis.suspects)
+    ordered = sorted(merged.values(), key=lambda group: _oddness(group[2], suspects))
+    for wanted in (True, False):
+        for main, stack, members in _ends([g for g in ordered if g[0] == wanted], _STACKS):
+            numbers = sorted({rank.number for rank in members})
+            own = [i for i, f in enumerate(stack.frames) if f.file and not is_library(f.file)]
+            diagnosis.stacks.add(
+                ranks=numbers, host=_host(members), main=main, stack=stack, own_frames=own
+            )
+    diagnosis.more_stacks = len(ordered) - len(diagnosis.stacks)
+
+
+def _ends(ordered: list[T], most: int) -> list[T]:
+    """The oddest, and the commonest to compare them with."""
+    return ordered if len(ordered) <= most else [*ordered[: most - 1], ordered[-1]]

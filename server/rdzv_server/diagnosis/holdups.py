@@ -1,0 +1,166 @@
+"""Who waits for whom. A holdup is those that wait for one thing, and those that could end it."""
+
+from dataclasses import dataclass, field
+
+from rdzv_proto.text import duration
+from rdzv_proto.v1.admin_pb2 import JobStatus
+from rdzv_server.diagnosis.phrases import are, has, numbers, who
+from rdzv_server.diagnosis.ranks import Pace, Rank, Wait
+
+# Ranks looked at for all holdups together. Each rank might wait at a barrier of its own, and
+# finding who is missing from each would then be quadratic.
+_EFFORT = 200_000
+_NAMES_SHOWN = 4
+
+
+@dataclass(eq=False)
+class Holdup:
+    wait: Wait  # The longest.
+    waiters: list[Rank]
+    missing: list[Rank] = field(default_factory=list)
+    any_will_do: bool = False  # One of the missing is enough, as for setting a key.
+    # The different collectives that one group's ranks are in, the rarest first.
+    calls: list[tuple[Wait, list[Rank]]] = field(default_factory=list)
+
+    @property
+    def mismatched(self) -> bool:
+        return len(self.calls) > 1
+
+    @property
+    def deserted(self) -> bool:
+        gone = (not rank.present for rank in self.missing)
+        return not self.any_will_do and any(gone)
+
+    @property
+    def suspects(self) -> list[Rank]:
+        if self.mismatched:
+            return [rank for _, ranks in self.calls[:-1] for rank in ranks]
+        return self.missing
+
+
+def find(status: JobStatus, ranks: list[Rank], pace: Pace) -> list[Holdup]:
+    """The one that is nearest to the root of the trouble first."""
+    holders = {(lock.name, r): lock.holder for lock in status.locks for r in lock.waiting}
+    found: dict[object, Holdup] = {}
+    for rank in ranks:
+        for wait in rank.waits:
+            if wait.kind == "lock":
+                wait.peer = holders.get((wait.key, rank.number))
+            # Not by number: gloo counts a rank's sends and receives too, so the numbers can differ.
+            about = (wait.kind, wait.key, wait.group, wait.peer)
+            holdup = found.get(about) or found.setdefault(about, Holdup(wait, []))
+            if not holdup.waiters or holdup.waiters[-1] is not rank:
+                holdup.waiters.append(rank)
+            if wait.age > holdup.wait.age:
+                holdup.wait = wait
+    idle = [rank for rank in ranks if not rank.blocked]
+    holdups, effort = [], 0
+    for holdup in sorted(found.values(), key=lambda holdup: -len(holdup.waiters)):
+        if holdup.wait.age >= pace.long_wait and effort < _EFFORT:
+            effort += _fill(holdup, ranks, idle)
+            holdups.append(holdup)
+    return sorted(holdups, key=_depth)
+
+
+def _fill(holdup: Holdup, ranks: list[Rank], idle: list[Rank]) -> int:
+    """Finds the missing, and returns at how many ranks it looked."""
+    wait, inside = holdup.wait, set(holdup.waiters)
+    if wait.kind == "collective":
+        return _fill_collective(holdup, ranks)
+    if wait.peer is not None:
+        peer = ranks[wait.peer] if wait.peer < len(ranks) else None
+        if peer is not None and not _answers(peer, holdup):
+            holdup.missing = [peer]
+        return 1
+    holdup.any_will_do = wait.kind != "meeting"
+    candidates = idle if holdup.any_will_do else ranks
+    holdup.missing = [rank for rank in candidates if rank not in inside]
+    return len(candidates)
+
+
+def _answers(peer: Rank, holdup: Holdup) -> bool:
+    """Whether the peer is in the other half of this send or receive."""
+    other = {"send": "recv", "recv": "send"}.get(holdup.wait.kind)
+    waiters = {rank.number for rank in holdup.waiters}
+    halves = {w.peer for w in peer.waits if w.kind == other and w.group == holdup.wait.group}
+    return waiters <= halves
+
+
+def _fill_collective(holdup: Holdup, ranks: list[Rank]) -> int:
+    longest, inside = holdup.wait, set(holdup.waiters)
+    listed_ranks = longest.operation.ranks if longest.operation else ()
+    group = [ranks[n] for n in listed_ranks if n < len(ranks)] or ranks
+    holdup.missing = [rank for rank in group if rank not in inside]
+    by_name: dict[str, tuple[Wait, list[Rank]]] = {}
+    for rank in holdup.waiters:
+        wait = next(w for w in rank.waits if w.sequence and w.group == longest.group)
+        if not wait.guessed:
+            by_name.setdefault(wait.name, (wait, []))[1].append(rank)
+    calls = sorted(by_name.values(), key=lambda call: len(call[1]))
+    clashing = [call for call in calls if call[0].sequence == longest.sequence]
+    if len(clashing) > 1 or not holdup.missing:
+        holdup.calls = clashing if len(clashing) > 1 else calls
+    else:  # Some have gone ahead, as the root of a broadcast may.
+        ahead = {rank for wait, some in calls if wait.name != longest.name for rank in some}
+        holdup.waiters = [rank for rank in holdup.waiters if rank not in ahead]
+    return len(group)
+
+
+def _depth(holdup: Holdup) -> tuple[object, ...]:
+    missing = holdup.missing
+    if holdup.mismatched:
+        tier = 0
+    elif holdup.any_will_do:
+        tier = 4 if missing else 6  # It names no rank for sure.
+    elif not missing:
+        tier = 3
+    elif not all(rank.alive for rank in missing):
+        tier = 1
+    else:
+        tier = 5 if all(rank.blocked for rank in missing) else 2
+    # In a circle of waits, the few are more likely to be wrong than the many.
+    return tier, len(missing), -len(holdup.waiters), -holdup.wait.age
+
+
+def describe(holdup: Holdup) -> str:
+    """One sentence, which starts in lower case."""
+    wait, waiters, missing = holdup.wait, holdup.waiters, holdup.missing
+    age = duration(wait.age)
+    waited = f"{numbers(waiters)} {has(waiters)} waited"
+    if holdup.mismatched:
+        return _mismatch(holdup)
+    if wait.kind == "collective" and not missing:
+        inside = f"{numbers(waiters)} {'is' if len(waiters) == 1 else 'are all'} in {wait.what}"
+        return f"{inside}, and after {age} it is not done."
+    if wait.kind == "collective":
+        return f"{who(missing)} {_absence(missing, wait)} {wait.what}; {waited} in it for {age}."
+    if wait.kind == "meeting" and missing:
+        return f"{who(missing)} {has(missing)} not reached {wait.what}; {waited} in it for {age}."
+    if wait.kind == "lock" and missing:
+        return f"{who(missing)} holds {wait.what}; {waited} for it for {age}."
+    subject = f"{who(waiters)} {has(waiters)}"
+    if wait.kind in ("send", "recv") and wait.peer is not None:
+        half = "receiving" if wait.kind == "send" else "sending"
+        if missing:
+            return f"{who(missing)} is not {half}; {waited} in {wait.what} for {age}."
+        return f"{subject} waited in {wait.what} for {age}, though rank {wait.peer} is {half}."
+    if wait.kind == "key":
+        return f"{subject} waited {age} for {wait.what}, which nobody has set."
+    lack = ", and nobody has given its value" if wait.kind == "broadcast" else ""
+    return f"{subject} been {wait.doing} for {age}{lack}."
+
+
+def _absence(missing: list[Rank], wait: Wait) -> str:
+    """No more than is known. The counters of a rank that does not answer may be seconds old."""
+    behind = all(rank.counters.get(wait.group, (0, 0))[0] < wait.sequence for rank in missing)
+    if all(rank.inspection is not None or not rank.present for rank in missing):
+        return f"{has(missing)} not entered" if behind else f"{are(missing)} not in"
+    return f"{has(missing)} not been seen to {'enter' if behind else 'finish'}"
+
+
+def _mismatch(holdup: Holdup) -> str:
+    parts: list[str] = []
+    for wait, ranks in holdup.calls[:_NAMES_SHOWN]:
+        parts.append(f"{numbers(ranks) if parts else who(ranks)} {are(ranks)} in {wait.what}")
+    age = duration(holdup.wait.age)
+    return f"the collectives do not match: {', while '.join(parts)}. They have waited for {age}."
