@@ -55,7 +55,7 @@ class Session:
         self._leaving: pb.Leave | None = None
         self._leave: pb.Leave | None = None  # The same, until this stream has carried it.
         self._calls: dict[int, Call] = {}
-        self._last_id = 0
+        self._last_id = self._attempts = 0
         self._unsent: deque[Call] = deque()
         self._cancels: list[int] = []
         self._acks: list[int] = []
@@ -74,13 +74,15 @@ class Session:
     @property
     def has_more(self) -> bool:
         """Whether `outgoing` has something to send, heartbeats aside."""
-        said = self._next is not None or self._leave is not None
-        return said or bool(self._unsent or self._cancels)
+        if self._next is not None or (self._leave is not None and not self._unsent):
+            return True
+        return self._seated and bool(self._unsent or self._cancels)
 
     # Streams.
 
     def opened(self) -> None:
         self.closed()
+        self._attempts += 1
         self._unsent, self._acks = deque(self._calls.values()), []
         self._cancels = [number for number, call in self._calls.items() if call.cancelled]
         self._told_progress, self._leave = None, self._leaving
@@ -90,6 +92,8 @@ class Session:
             generation=self.sealed.generation if self.sealed else 0,
             position=self._position,
             unanswered=self._calls,
+            last_request=self._last_id,
+            attempt=self._attempts,
         )
         self._next = pb.ClientMessage(hello=hello)
 
@@ -104,7 +108,10 @@ class Session:
         if self.over or not (due or self.has_more):
             return None
         message, self._next = self._say(), None
-        self._fill(message, now)
+        # Not before the server has answered on this stream: if we gave the stream up and its first
+        # message arrived much later, a write in it could be applied a second time.
+        if self._seated:
+            self._fill(message, now)
         if self._leave is not None and not self._unsent:
             message.leave.CopyFrom(self._leave)
             self._leave = None

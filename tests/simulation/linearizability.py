@@ -32,6 +32,8 @@ def _apply(state, kind, argument):
         return state or argument, state or argument
     if kind == "push":
         return (*(state or ()), argument), None
+    if kind == "check":
+        return state, bool(state)
     if not state:
         return _IMPOSSIBLE, None  # The rest block until there is something.
     return {"get": (state, state), "wait": (state, None), "pop": (state[1:], state[0])}[kind]

@@ -11,7 +11,7 @@ class Stream:
     def __init__(self, world, process):
         self.world, self.process, self.link = world, process, Link()
         self.up, self.down = deque(), deque()
-        self.server_open = self.client_open = True
+        self.server_open = True
         self.greeted_at = None  # When the server read its Hello.
 
     def send(self, pipe, data):
@@ -33,6 +33,12 @@ class Stream:
         for pipe in (self.up, self.down):
             for _ in pipe:
                 self.world.clock.after(self.world.latency(), self.deliver, pipe)
+
+    def arrive_late(self, hello):
+        if self.world.server.core is not None and not self.process.gone:
+            self.world.server.accept(self)
+            self.send(self.up, hello)
+            self.send(self.up, CLOSE)
 
     def reset(self):
         """What is on its way is lost, and both ends notice."""

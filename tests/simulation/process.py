@@ -55,7 +55,7 @@ class Process:
             self._put_off.append((action, args))
 
     def _connect(self, session):
-        if session is not self.session or session.over:
+        if session is not self.session or session.over or self.stream is not None:
             return
         if self.cut_off or self.world.server.core is None:
             self.soon(self.world.random.uniform(0.1, 0.3), self._connect, session)
@@ -65,9 +65,19 @@ class Process:
         session.opened()
         self.flush()
 
+    def give_up_on_a_hello(self, delay):
+        """A stream that the client abandons at once, and whose first message arrives late."""
+        if self.running and not self.session.over:
+            self._hang_up()
+            stale = Stream(self.world, self)
+            self.session.opened()
+            hello = self.session.outgoing(self.clock.now)
+            self.session.closed()
+            self.clock.after(delay, stale.arrive_late, hello)
+            self.soon(0.05, self._connect, self.session)
+
     def _hang_up(self):
         if self.stream is not None:
-            self.stream.client_open = False
             self.stream.send(self.stream.up, CLOSE)
             self.stream = None
 

@@ -52,7 +52,8 @@ class Server:
 
     def _forget(self, stream):
         stream.server_open = False
-        stream.process.disconnected_at = self.clock.now
+        if stream is stream.process.served:
+            stream.process.disconnected_at = self.clock.now
         del self.streams[stream.link]
 
     def arrive(self, stream, data):
@@ -65,8 +66,9 @@ class Server:
             self.core.closed(stream.link)
         else:
             stream.greeted_at = stream.greeted_at or self.clock.now
-            stream.process.served = stream
             self.core.receive(stream.link, data)
+            if stream.link.member or stream.link.joiner:
+                stream.process.served = stream
         self.step()
 
     def _review(self):

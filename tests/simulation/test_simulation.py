@@ -50,7 +50,7 @@ def no_roll_call(patch):
 
 
 def no_deduplication(patch):
-    patch(requests, "keep_only", lambda ctx, member, unanswered: member.replies.clear())
+    patch(requests, "keep_only", lambda ctx, member, *_: member.replies.clear())
 
 
 def reply_before_commit(patch):

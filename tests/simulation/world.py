@@ -112,6 +112,9 @@ class World:
             [lambda: self._crash_server(victim, seconds), self._reset_all]
         )
 
+    def _late_hello(self, victim, seconds):
+        victim.give_up_on_a_hello(seconds / 3)
+
     def _reset_all(self):
         for process in self.processes:
             self._reset(process, 0)
@@ -149,5 +152,14 @@ class World:
     def _raise(self, victim, seconds):
         victim.soon(0, victim.session.leave, pb.Failure(summary="ValueError"))
 
-    _HARMLESS = (_crash_server, _at_a_write, _at_a_write, _pause_server, _reset, _stall, _outage)
+    _HARMLESS = (
+        _late_hello,
+        _crash_server,
+        _at_a_write,
+        _at_a_write,
+        _pause_server,
+        _reset,
+        _stall,
+        _outage,
+    )
     _HARMFUL = (_reset, _cut_off, _freeze, _kill, _kill, _kill_all, _raise)

@@ -66,18 +66,22 @@ class ServerMessage(_message.Message):
     def __init__(self, commit: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., sealed: _Optional[_Union[Sealed, _Mapping]] = ..., recall: _Optional[int] = ..., watched: _Optional[_Iterable[_Union[Watched, _Mapping]]] = ..., replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ..., ended: _Optional[_Union[Ended, _Mapping]] = ..., regather: _Optional[_Union[Regather, _Mapping]] = ..., notices: _Optional[_Iterable[_Union[Notice, _Mapping]]] = ..., roll_call: _Optional[int] = ..., probe: bool = ..., inspect: bool = ..., left: bool = ..., error: _Optional[_Union[_types_pb2.Error, _Mapping]] = ..., spare: bool = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("member_id", "join", "generation", "position", "unanswered")
+    __slots__ = ("member_id", "join", "generation", "position", "unanswered", "last_request", "attempt")
     MEMBER_ID_FIELD_NUMBER: _ClassVar[int]
     JOIN_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     POSITION_FIELD_NUMBER: _ClassVar[int]
     UNANSWERED_FIELD_NUMBER: _ClassVar[int]
+    LAST_REQUEST_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     member_id: bytes
     join: Join
     generation: int
     position: Position
     unanswered: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, member_id: _Optional[bytes] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., generation: _Optional[int] = ..., position: _Optional[_Union[Position, _Mapping]] = ..., unanswered: _Optional[_Iterable[int]] = ...) -> None: ...
+    last_request: int
+    attempt: int
+    def __init__(self, member_id: _Optional[bytes] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., generation: _Optional[int] = ..., position: _Optional[_Union[Position, _Mapping]] = ..., unanswered: _Optional[_Iterable[int]] = ..., last_request: _Optional[int] = ..., attempt: _Optional[int] = ...) -> None: ...
 
 class Join(_message.Message):
     __slots__ = ("job", "run_id", "rank", "world_size", "elastic", "takeover", "process", "previous_member_id", "watch", "progress_deadline")

@@ -29,6 +29,10 @@ def hello(ctx: Context, link: Link, message: pb.Hello) -> None:
     key = key_of(message.member_id)
     link.job = job = ctx.ledger.jobs.get(join.job)
     member = job.generation.by_key.get(key) if job and job.generation else None
+    link.attempt = message.attempt
+    if job is not None and link.attempt < _latest_attempt(job, member, key):
+        _hang_up(ctx, link)
+        return
     if message.HasField("position") and not ctx.ledger.has_seen(message.position, ctx.taken):
         raise _state_lost(ctx, message, member)
     if member is not None:
@@ -38,6 +42,16 @@ def hello(ctx: Context, link: Link, message: pb.Hello) -> None:
     else:
         link.job = job = job or upkeep.new_job(ctx, join.job)
         _gather(ctx, link, job, key, join)
+
+
+def _latest_attempt(job: Job, member: Member | None, key: bytes) -> int:
+    joiners = (each.joiners[key] for each in job.gatherings.values() if key in each.joiners)
+    return member.attempt if member else max((j.link.attempt for j in joiners), default=0)
+
+
+def _hang_up(ctx: Context, link: Link) -> None:
+    """With no error: if the client still wants this stream after all, it opens another."""
+    ctx.outbox.send(link, [wire.NOTHING], last=True)
 
 
 def _validate(ctx: Context, member_id: bytes, join: pb.Join) -> None:
@@ -104,17 +118,18 @@ def _resume(ctx: Context, link: Link, member: Member, message: pb.Hello) -> None
     if member.standing is Standing.LEFT:
         ctx.outbox.send(link, wire.LEFT, last=True)
         return
-    _evict(ctx, member, "This member has opened a newer stream.")
+    if old := _unseat(ctx, member):
+        _hang_up(ctx, old)
     if member.generation.running:
-        requests.keep_only(ctx, member, set(message.unanswered))
+        requests.keep_only(ctx, member, set(message.unanswered), message.last_request)
     sealing.seat(ctx, member, link, message.join)
 
 
-def _evict(ctx: Context, member: Member, text: str) -> None:
+def _unseat(ctx: Context, member: Member) -> Link | None:
     if (link := member.link) is not None:
         link.member = None
         liveness.detach(ctx, member)
-        ctx.outbox.turn_away(link, Error.FENCED, text)
+    return link
 
 
 def _gather(ctx: Context, link: Link, job: Job, key: bytes, join: pb.Join) -> None:
@@ -133,7 +148,8 @@ def _gather(ctx: Context, link: Link, job: Job, key: bytes, join: pb.Join) -> No
     gathering = known or _open(ctx, job, terms)
     for other in list(job.gatherings.values()):
         if key in other.joiners:  # Its old stream, which it has given up.
-            sealing.dismiss(ctx, other, [other.joiners[key]], Error.JOIN, "It has a newer stream.")
+            _hang_up(ctx, other.joiners[key].link)
+            sealing.remove(ctx, other.joiners[key])
     if not gathering.elastic and join.rank in gathering.ranks:
         _displace(ctx, gathering.ranks[join.rank], join)
     job.gatherings[terms] = gathering  # The last two steps may have emptied and so closed it.
@@ -159,7 +175,9 @@ def _leave_earlier(ctx: Context, job: Job, join: pb.Join) -> int | None:
     member = job.generation.by_key.get(key_of(join.previous_member_id))
     if member is None:
         return None
-    _evict(ctx, member, "This process has joined the job again, and so left this generation.")
+    if old := _unseat(ctx, member):
+        text = "This process has joined the job again, and so left this generation."
+        ctx.outbox.turn_away(old, Error.FENCED, text)
     endings.leave(ctx, member, rejoining=True)
     return member.rank
 

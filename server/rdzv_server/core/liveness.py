@@ -73,7 +73,7 @@ def _timed_out(ctx: Context, silent_for: float) -> bool:
 
 def attach(ctx: Context, member: Member, link: Link) -> None:
     generation = member.generation
-    member.link, link.member = link, member
+    member.link, member.attempt, link.member = link, link.attempt, member
     generation.connected += 1
     loans.forgotten(ctx, member)
     absence = generation.away.pop(member, None)

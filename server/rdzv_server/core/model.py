@@ -25,6 +25,7 @@ class Link:
     job: Job | None = None
     joiner: Joiner | None = None
     member: Member | None = None
+    attempt: int = 0
     last_request: int = 0
     ready: list[bytes] = field(default_factory=list)  # Pieces of the next message.
     unread: int = 0  # Bytes that are held, ready or being written.
@@ -119,6 +120,7 @@ class Member:
     death: Cause | None = None
     replies: dict[int, bytes] = field(default_factory=dict)  # To writes, until acknowledged.
     link: Link | None = None
+    attempt: int = 0  # Of its latest stream.
     heard: float = 0.0
     waiters: dict[int, Waiter] = field(default_factory=dict)
     poll: Poll | None = None

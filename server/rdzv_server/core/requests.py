@@ -108,9 +108,10 @@ def cancel(ctx: Context, member: Member, request: int) -> None:
         waits.cancel(ctx, waiter)
 
 
-def keep_only(ctx: Context, member: Member, unanswered: set[int]) -> None:
+def keep_only(ctx: Context, member: Member, unanswered: set[int], up_to: int) -> None:
     """On a new stream: the client has the other replies, or has given up on them."""
-    member.replies = {n: reply for n, reply in member.replies.items() if n in unanswered}
-    for waiter in list(member.waiters.values()):
-        if waiter.request not in unanswered:
-            waits.withdraw(ctx, waiter)
+    for number in [*member.replies, *member.waiters]:
+        if number <= up_to and number not in unanswered:
+            member.replies.pop(number, None)
+            if waiter := member.waiters.get(number):
+                waits.withdraw(ctx, waiter)

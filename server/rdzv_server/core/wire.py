@@ -67,6 +67,7 @@ def reply(request: int, *bodies: bytes) -> Parts:
 
 
 OK = body()
+NOTHING = b""
 PROBE = message(probe=True)
 INSPECT = message(inspect=True)
 LEFT = message(left=True)
