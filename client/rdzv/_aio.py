@@ -8,7 +8,7 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import grpc
@@ -16,7 +16,7 @@ import tenacity
 
 from rdzv import _channel
 from rdzv._channel import Server, Target
-from rdzv._errors import UnavailableError, from_wire
+from rdzv._errors import JoinError, UnavailableError, from_wire
 from rdzv._session import Call, Session
 from rdzv_proto.text import duration
 from rdzv_proto.v1 import member_pb2 as pb
@@ -30,9 +30,11 @@ _SERVED = 0.25  # A server that welcomes us and hangs up sooner than this must n
 
 
 class AioConnection:
-    """Make it, and use it, on one running loop. It connects at once."""
+    """Make it, and use it, on one running loop. It connects as soon as `after` have ended."""
 
-    def __init__(self, server: Server, join: pb.Join) -> None:
+    def __init__(
+        self, server: Server, join: pb.Join, after: Collection["asyncio.Task[None]"] = ()
+    ) -> None:
         self.server = server
         self.session = Session(join)
         self.trouble = "it does not answer"  # Why the last stream ended, or never began.
@@ -40,7 +42,7 @@ class AioConnection:
         self._loop = asyncio.get_running_loop()
         self._wake = asyncio.Event()
         self._settled: asyncio.Future[None] = self._loop.create_future()  # Sealed, or over.
-        self._task = self._loop.create_task(self._run())
+        self._task = self._loop.create_task(self._run(set(after)))
 
     # The callers' side.
 
@@ -94,6 +96,12 @@ class AioConnection:
         action()
         self._wake.set()
 
+    def beat(self) -> None:
+        """Sends the next heartbeat now."""
+        if math.isfinite(self.session.heartbeat_due):
+            self.session.heartbeat_due = 0.0
+            self._wake.set()
+
     async def close(self, failure: pb.Failure | None = None, within: float = _LEAVE_WITHIN) -> None:
         """Leaves after all that was submitted, and waits a bounded time for the server's word."""
         try:
@@ -111,15 +119,22 @@ class AioConnection:
 
     # The connection's side.
 
-    async def _run(self) -> None:
+    async def _run(self, after: "set[asyncio.Task[None]]") -> None:
+        if after:
+            await asyncio.wait(after)
+            after.clear()
         rotation = _channel.Rotation(self.server)
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_result(lambda served: not served and not self.session.over),
             wait=_channel.BACKOFF,
         )
         try:
+            if len(self.server.endpoints) > 1:
+                await asyncio.to_thread(_channel.check_one_state, self.server)
             while not self.session.over:
                 await retrying(self._try_all, rotation)
+        except JoinError as error:
+            self._end(Error(code=Error.JOIN, message=str(error)))
         except Exception as error:
             log.exception("rdzv: a bug ended the connection. Please report it.")
             self._end(Error(message=f"A bug ended the connection to the rdzv server: {error!r}"))
@@ -145,34 +160,51 @@ class AioConnection:
         return False
 
     async def _attach(self, target: Target, options: _channel.Options) -> bool:
-        session, started = self.session, time.monotonic()
+        session, started, failure = self.session, time.monotonic(), None
         async with self.server.aio_channel(target, options) as channel:
             session.opened()
             attach: Any = channel.stream_stream(_channel.ATTACH)
-            stream = attach(metadata=self.server.metadata())
+            stream = attach(metadata=self.server.metadata(session))
             writer = self._loop.create_task(self._write(stream))
             try:
-                await self._read(stream)
+                await self._read(target, stream)
             except grpc.aio.AioRpcError as error:
-                self._on_rpc_error(error.code(), error.details() or "")
+                failure = error.code(), error.details() or ""
             finally:
                 writer.cancel()
                 stream.cancel()
                 welcomed = session.attached
                 session.closed()
+        if failure is not None:
+            await self._broke(target, *failure)
         return welcomed and time.monotonic() - started > _SERVED
 
-    def _on_rpc_error(self, code: grpc.StatusCode, details: str) -> None:
+    async def _broke(self, target: Target, code: grpc.StatusCode, details: str) -> None:
         self.trouble = _channel.trouble(code, details)
+        welcomed = self.session.welcome is not None or self.session.over
+        if error := await asyncio.to_thread(
+            _channel.fatal, code, details, self.server, target, welcomed=welcomed
+        ):
+            self._end(error)
 
-    async def _read(self, stream: Any) -> None:
-        session = self.session
-        while not session.over and (data := await stream.read()) is not grpc.aio.EOF:
+    async def _read(self, target: Target, stream: Any) -> None:
+        session, data = self.session, await stream.read()
+        if (
+            data is not grpc.aio.EOF
+            and _channel.foreign(session, data)
+            and await asyncio.to_thread(_channel.hope_elsewhere, self.server, session, target)
+        ):
+            self.trouble = _channel.FOREIGN
+            return
+        while data is not grpc.aio.EOF:
             if session.receive(data):
                 if session.inspect:
                     session.answer_inspection(Inspection(progress=session.progress))
                 self._wake.set()
                 self._spread_news()
+            if session.over:
+                return
+            data = await stream.read()
 
     async def _write(self, stream: Any) -> None:
         session = self.session
@@ -198,7 +230,7 @@ class AioConnection:
     def _spread_news(self) -> None:
         notices, self.session.notices = self.session.notices, []
         for notice in notices:
-            log.warning("rdzv: %s", notice)
+            log.warning("%s", notice)
         self._settle()
         for listener in list(self.listeners):
             listener()

@@ -1,0 +1,1 @@
+"""The sidecar: TCPStore's protocol on loopback, and one member stream for the whole node."""
