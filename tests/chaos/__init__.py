@@ -1,0 +1,1 @@
+"""Real servers, etcd and clients under seeded faults. See docs/failover.md."""

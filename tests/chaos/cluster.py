@@ -1,0 +1,68 @@
+"""The hosts of a chaos run, each in a network namespace, and what runs on them."""
+
+import subprocess
+import sys
+
+from tests.chaos.clients import GLOO_RANKS, NODES
+from tests.support.etcd import Etcd
+from tests.support.processes import ROOT, program
+
+PORT = 29600
+
+
+class ServerHost:
+    """At the default lease and grace."""
+
+    def __init__(self, cluster, name, state, bug):
+        self.name, self.address = name, cluster.network.add(name)
+        self._cluster, self._state, self._bug = cluster, state, bug
+        self.lives = []
+        self.start()
+
+    def start(self):
+        module = ("tests.chaos.bugs", self._bug) if self._bug else ("rdzv_server",)
+        flags = ("--state", self._state, "--listen", f"{self.address}:{PORT}", "--insecure")
+        self.child = self._cluster.python(self.name, *module, *flags)
+        self.lives.append(self.child)
+
+    @property
+    def active(self):
+        log = self.child.err
+        return self.child.running and log.rfind("Active on state") > log.rfind("No longer active")
+
+
+class Cluster:
+    def __init__(self, processes, network, journal, seed, bug=None, gloo=True):
+        self.processes, self.network = processes, network
+        self.etcd = Etcd(processes, 3, network=network) if journal == "etcd" else None
+        state = self.etcd.url("chaos") if self.etcd else processes.folder / "state"
+        count = 3 if self.etcd else 1
+        self.servers = [ServerHost(self, f"server{n}", state, bug) for n in range(count)]
+        self.nodes = [f"node{rank}" for rank in range(NODES)]
+        for node in self.nodes:
+            network.add(node)
+        for host in network.addresses:
+            self.firewall(host, "add table ip chaos")
+        for server in self.servers:
+            server.child.expect("listening on")
+        endpoint = ",".join(f"{server.address}:{PORT}" for server in self.servers)
+        places = [("steady", rank, node) for rank, node in enumerate(self.nodes)]
+        places += [("gloo", rank, self.nodes[rank]) for rank in range(GLOO_RANKS * gloo)]
+        places += [("reruns", 0, self.nodes[-1])]
+        self.clients = {
+            f"{role}{rank}": self.python(
+                node, "tests.chaos.clients", role, rank, endpoint, processes.folder, seed
+            )
+            for role, rank, node in places
+        }
+
+    def python(self, host, *words):
+        command = (*self.network.on(host), sys.executable, "-m", *words)
+        return self.processes.start(*command, cwd=ROOT, GLOO_SOCKET_IFNAME="eth0")
+
+    def firewall(self, host, commands):
+        command = [*self.network.on(host), program("nft"), "-f", "-"]
+        subprocess.run(command, input=commands, text=True, check=True)
+
+    def active(self):
+        return next((server for server in self.servers if server.active), None)

@@ -1,0 +1,174 @@
+"""The faults. Each is a context manager: it strikes on entry, and is mended on exit.
+
+A job whose rank stays away for longer than its grace is rightly failed, and so is no test of
+harm to a healthy one. Faults on a single node are therefore short, and strike alone.
+"""
+
+import contextlib
+import itertools
+import signal
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tests.chaos.cluster import PORT
+from tests.support.processes import until
+
+
+class Scene:
+    """The cluster as it stands before an episode, and the dice."""
+
+    def __init__(self, cluster, random):
+        self.cluster, self.random = cluster, random
+        self.active = until(cluster.active, "an active server")
+        self.servers = [server.name for server in cluster.servers]
+        self.standbys = [server for server in cluster.servers if server is not self.active]
+        self.node = random.randrange(len(cluster.nodes))
+        self.members = []  # Of etcd, its leader first.
+        if cluster.etcd:
+            leader = cluster.etcd.leader()
+            self.members = sorted(cluster.etcd.members, key=lambda member: member is not leader)
+        self.etcd = [member.name for member in self.members]
+
+
+@contextlib.contextmanager
+def _killed(*hosts, number=signal.SIGKILL):
+    for host in hosts:
+        host.child.signal(number)
+    yield
+    for host in hosts:
+        host.child.kill()
+        host.start()
+
+
+@contextlib.contextmanager
+def _frozen(*children):
+    for child in children:
+        child.signal(signal.SIGSTOP)
+    yield
+    for child in children:
+        child.signal(signal.SIGCONT)
+
+
+_chains = itertools.count()
+
+
+@contextlib.contextmanager
+def _rules(scene, rules):
+    """By host. In a chain of their own, so that faults which overlap are mended apart."""
+    chain = f"ip chaos fault{next(_chains)}"
+    for host, rule in rules.items():
+        hook = "{ type filter hook input priority 0; }"
+        scene.cluster.firewall(host, f"add chain {chain} {hook}\nadd rule {chain} {rule}\n")
+    yield
+    for host in rules:
+        scene.cluster.firewall(host, f"flush chain {chain}\ndelete chain {chain}\n")
+
+
+def _from(scene, hosts):
+    return f"ip saddr {{ {', '.join(scene.cluster.network.addresses[host] for host in hosts)} }}"
+
+
+def _cut(scene, near, far, ways=None):
+    """Packets vanish on their way there, on their way back, or both."""
+    ways = ways or scene.random.choice(["there", "back"])
+    rules = {}
+    if ways != "back":
+        rules |= dict.fromkeys(far, f"{_from(scene, near)} drop")
+    if ways != "there":
+        rules |= dict.fromkeys(near, f"{_from(scene, far)} drop")
+    return _rules(scene, rules)
+
+
+def _reset(scene, sources, targets, ports):
+    """Every packet that arrives is answered with a reset. The other end is told nothing."""
+    rule = f"{_from(scene, sources)} tcp {ports} reject with tcp reset"
+    return _rules(scene, dict.fromkeys(targets, rule))
+
+
+def _freeze_node(scene):
+    clients = scene.cluster.clients
+    names = (f"steady{scene.node}", f"gloo{scene.node}")
+    return _frozen(*(clients[name] for name in names if name in clients))
+
+
+class Fault(NamedTuple):
+    strike: Callable
+    seconds: tuple[float, float] = (0.5, 6.0)  # Some are over before a failover, some after.
+    needs_etcd: bool = False
+    alone: bool = False
+    # Two faults on the processes of one kind would mend each other's victims.
+    victims: str = ""
+
+
+def _server(strike, **more):
+    return Fault(strike, victims="servers", **more)
+
+
+def _etcd(strike, victims="", **more):
+    return Fault(strike, needs_etcd=True, victims=victims, **more)
+
+
+def _node(scene):
+    return [scene.cluster.nodes[scene.node]]
+
+
+def _active(scene):
+    return [scene.active.name]
+
+
+FAULTS = {
+    "kill the active server": _server(lambda s: _killed(s.active)),
+    "stop the active server": _server(
+        lambda s: _killed(s.active, number=signal.SIGTERM), seconds=(0.5, 2.0)
+    ),
+    "freeze the active server": _server(lambda s: _frozen(s.active.child)),
+    "freeze it for over a lease": _server(lambda s: _frozen(s.active.child), seconds=(16, 20)),
+    "kill every server": _etcd(lambda s: _killed(*s.cluster.servers), "servers"),
+    "freeze a standby": _etcd(lambda s: _frozen(s.standbys[0].child), "servers"),
+    "cut the server from the nodes": Fault(lambda s: _cut(s, _active(s), s.cluster.nodes, "both")),
+    "cut the server from the nodes one way": Fault(lambda s: _cut(s, _active(s), s.cluster.nodes)),
+    "reset requests": Fault(
+        lambda s: _reset(s, s.cluster.nodes, s.servers, f"dport {PORT}"), (0.2, 0.6)
+    ),
+    "reset replies": Fault(
+        lambda s: _reset(s, s.servers, s.cluster.nodes, f"sport {PORT}"), (0.2, 0.6)
+    ),
+    "freeze a node": Fault(_freeze_node, (0.5, 5.0), alone=True),
+    "cut a node off": Fault(lambda s: _cut(s, _node(s), s.servers, "both"), (0.5, 3), alone=True),
+    "cut a node off one way": Fault(lambda s: _cut(s, _node(s), s.servers), (0.5, 3), alone=True),
+    "cut the server from etcd": _etcd(lambda s: _cut(s, _active(s), s.etcd, "both")),
+    "cut the server from etcd one way": _etcd(lambda s: _cut(s, _active(s), s.etcd)),
+    "reset etcd's replies": _etcd(
+        lambda s: _reset(s, s.etcd, s.servers, "sport 2379"), seconds=(0.2, 2.0)
+    ),
+    "kill etcd's leader": _etcd(lambda s: _killed(s.members[0]), "etcd"),
+    "freeze etcd's leader": _etcd(lambda s: _frozen(s.members[0].child), "etcd"),
+    "freeze an etcd follower": _etcd(lambda s: _frozen(s.members[1].child), "etcd"),
+    "kill etcd's quorum": _etcd(lambda s: _killed(*s.random.sample(s.members, 2)), "etcd"),
+    "cut etcd's leader from its peers": _etcd(lambda s: _cut(s, s.etcd[:1], s.etcd[1:], "both")),
+    "cut etcd's leader from its peers one way": _etcd(lambda s: _cut(s, s.etcd[:1], s.etcd[1:])),
+}
+_WEIGHTS = {
+    "kill the active server": 3,
+    "freeze the active server": 3,
+    "freeze it for over a lease": 0.3,
+}
+
+
+def episodes(random, journal, count, names=()):
+    """The schedule: lists of one or two (name, start, end), `count` faults in all."""
+    names = [n for n in names or FAULTS if journal == "etcd" or not FAULTS[n].needs_etcd]
+    weights = [_WEIGHTS.get(name, 1) for name in names]
+    while count:
+        chosen = random.choices(names, weights, k=min(count, random.choice([1, 2, 2])))
+        faults = [FAULTS[name] for name in chosen]
+        clash = faults[0].victims and faults[0].victims == faults[-1].victims
+        if clash or any(fault.alone for fault in faults):
+            chosen = chosen[:1]
+        episode, start = [], 0.0
+        for name in chosen:
+            end = start + random.uniform(*FAULTS[name].seconds)
+            episode.append((name, start, end))
+            start = random.uniform(start, end)
+        count -= len(episode)
+        yield episode
