@@ -90,8 +90,11 @@ def announce(connection: Connection, error: RendezvousError, on_failure: OnFailu
 
 def exit_now(connection: Connection, message: str, status: int = 1) -> NoReturn:
     """From any thread, whatever the main one is blocked in."""
-    exit_later(_EXIT_WITHIN, status)  # A blocked thread may hold the lock of stdout.
+    timer = threading.Timer(_EXIT_WITHIN, os._exit, [status])  # A thread may hold stdout's lock.
+    timer.daemon = True
     try:
+        with contextlib.suppress(RuntimeError):  # No thread can start once the interpreter exits.
+            timer.start()
         log.error("rdzv: %s", message)
         connection.close()
         for stream in (sys.stdout, sys.stderr):
@@ -99,10 +102,3 @@ def exit_now(connection: Connection, message: str, status: int = 1) -> NoReturn:
                 stream.flush()
     finally:
         os._exit(status)
-
-
-def exit_later(seconds: float, status: int = 1) -> None:
-    timer = threading.Timer(seconds, os._exit, [status])
-    timer.daemon = True
-    with contextlib.suppress(RuntimeError):  # No thread can start once the interpreter exits.
-        timer.start()

@@ -6,17 +6,20 @@ not depend on what a rank happens to have imported before it joins.
 
 import contextlib
 import functools
-import importlib.metadata
 import importlib.util
+import os
 import platform
 import re
+import sys
 from pathlib import Path
+
+from rdzv_proto.text import printable
 
 _DRIVER = Path("/proc/driver/nvidia/version")
 # The names of each component's wheels, of which the first that is installed counts.
 _WHEELS = {
-    "cuda": ("nvidia-cuda-runtime", "nvidia-cuda-runtime-cu12", "nvidia-cuda-runtime-cu11"),
-    "nccl": ("nvidia-nccl-cu13", "nvidia-nccl-cu12", "nvidia-nccl-cu11"),
+    "cuda": ("nvidia_cuda_runtime", "nvidia_cuda_runtime_cu12", "nvidia_cuda_runtime_cu11"),
+    "nccl": ("nvidia_nccl_cu13", "nvidia_nccl_cu12", "nvidia_nccl_cu11"),
     "jax": ("jax",),
     "jaxlib": ("jaxlib",),
 }
@@ -29,20 +32,29 @@ def versions() -> dict[str, str]:
 
 @functools.cache
 def _found() -> dict[str, str]:
-    found = {name: _wheel(wheels) for name, wheels in _WHEELS.items()}
+    installed = _installed()
+    found = {
+        name: next((installed[wheel] for wheel in wheels if wheel in installed), "")
+        for name, wheels in _WHEELS.items()
+    }
     build = _torch_build()
     found["python"] = platform.python_version()
     found["torch"] = _first(r"^__version__\b.*?['\"](.+?)['\"]", build)
     found["cuda"] = found["cuda"] or _first(r"^cuda\b.*?['\"](.+?)['\"]", build)
     found["driver"] = _first(r"^NVRM version:.*?\s(\d+\.\d+[.\d]*)\s", _read(_DRIVER))
-    return {name: version[:64] for name, version in found.items() if version}
+    return {name: printable(version, 64) for name, version in found.items() if version}
 
 
-def _wheel(names: tuple[str, ...]) -> str:
-    for name in names:
-        with contextlib.suppress(Exception):  # A broken installation must not break the join.
-            return importlib.metadata.version(name) or ""
-    return ""
+def _installed() -> dict[str, str]:
+    """By the folders' names. importlib.metadata would add tens of milliseconds to each join."""
+    installed: dict[str, str] = {}
+    for folder in sys.path:
+        with contextlib.suppress(OSError, TypeError, ValueError):
+            for entry in os.listdir(folder):
+                if entry.endswith(".dist-info"):
+                    name, _, version = entry.removesuffix(".dist-info").partition("-")
+                    installed.setdefault(name.lower(), version)
+    return installed
 
 
 def _torch_build() -> str:

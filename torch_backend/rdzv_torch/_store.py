@@ -4,6 +4,7 @@ import contextlib
 import functools
 import re
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from types import TracebackType
@@ -106,6 +107,7 @@ class RobustStore(Store):
 
     def _adopt(self, group: rdzv.Group, timeout: Timeout, published: "set[str]") -> None:
         self._group = group
+        self._borrowed = group._borrowed
         self._published = published
         self.set_timeout(timeout)
         for key, store in list(_pinned.items()):
@@ -176,12 +178,23 @@ class RobustStore(Store):
             )
         self._published.add(key)
 
-    @_torch_errors
+    # gloo calls these two once for each rank, and nearly always finds the value read ahead.
+
     def get(self, key: Text) -> bytes:
+        value = self._borrowed.get(key.encode(), time.monotonic()) if type(key) is str else None
+        return self._get(key) if value is None else value
+
+    def wait(self, keys: Iterable[Text], timeout: Timeout | None = None) -> None:
+        one = type(keys) is list and len(keys) == 1 and type(keys[0]) is str
+        if not one or self._borrowed.get(keys[0].encode(), time.monotonic()) is None:  # type: ignore[index]
+            self._wait(keys, timeout)
+
+    @_torch_errors
+    def _get(self, key: Text) -> bytes:
         return self._group.get(key, self._timeout())
 
     @_torch_errors
-    def wait(self, keys: Iterable[Text], timeout: Timeout | None = None) -> None:
+    def _wait(self, keys: Iterable[Text], timeout: Timeout | None) -> None:
         self._group.wait(keys, self._timeout() if timeout is None else timeout)
 
     @_torch_errors

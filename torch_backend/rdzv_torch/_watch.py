@@ -127,7 +127,10 @@ class Watch:
     def _run(self) -> None:
         session = self._connection.session
         assert session.welcome is not None
+        self._on_news()
         while True:
+            interval = _SAMPLE_EVERY if self._standing is None else _SAMPLE_EVERY_ONCE_FAILED
+            self._news.wait(min(interval, session.welcome.heartbeat_interval / 4))
             self._news.clear()
             over, verdict = session.over, _failure.verdict(session)
             if self._stopped or session.leaving:
@@ -142,9 +145,6 @@ class Watch:
                     self._sample()
                     if verdict is not None and self._on_failure == "abort":
                         self._judge(verdict)
-            urgent = verdict is not None and self._standing is not None
-            interval = _SAMPLE_EVERY_ONCE_FAILED if urgent else _SAMPLE_EVERY
-            self._news.wait(min(interval, session.welcome.heartbeat_interval / 4))
         self.stop()
 
     def _judge(self, verdict: Verdict) -> None:

@@ -1,0 +1,171 @@
+"""`on_failure`, where something has failed."""
+
+import pytest
+
+from rdzv_proto.v1.admin_pb2 import AbortRequest
+from rdzv_proto.v1.types_pb2 import Cause
+from tests.support import until
+
+pytestmark = pytest.mark.slow
+
+FAIL = "store.__exit__(ValueError, ValueError('bad batch'), None)"
+
+
+def released(rank):
+    return str(rank.result()).startswith("raised RuntimeError")
+
+
+def test_survivors_of_a_frozen_rank_are_released_and_train_on(server, world):
+    ranks = world(3)
+    ranks.join(server.endpoint)
+    survivors, frozen = type(ranks)(ranks[:2]), ranks[2]
+    frozen.child.freeze()
+    survivors.start("total()")
+    assert all(released(rank) for rank in survivors)
+    for rank in survivors:
+        assert (
+            f"rank 2 ({server.status().members[2].process.host}, pid {frozen.child.pid})"
+            in rank.log
+        )
+    assert any("in all_reduce 2 for" in rank.log for rank in survivors)
+    assert survivors.join(server.endpoint) == 2
+    assert survivors.run("train(0.2) and total()") == [2, 2]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "dist.barrier()",
+        "dist.recv(t, 1)",
+        "dist.send(t, 1)",
+        "dist.irecv(t, 1).wait()",
+        "dist.broadcast(t, 1, group=pair)",
+        "model(t).sum().backward()",
+    ],
+)
+def test_a_reported_failure_releases_without_waiting_for_a_lease(start_server, world, call):
+    server = start_server(lease=600)
+    ranks = world(2)
+    ranks.join(server.endpoint)
+    ranks.run("pair = dist.new_group([0, 1])")
+    if "model" in call:
+        ranks.run("model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))")
+    ranks[0].start(call)
+    until(ranks[0].pending)
+    ranks[1].run(FAIL)  # It lives on, and its sockets stay open.
+    assert released(ranks[0])
+    assert "Breaking it, because rank 1" in ranks[0].log
+    assert "ValueError: bad batch" in ranks[0].log
+    ranks.run("model = pair = None")
+
+
+def test_only_the_sockets_of_this_stores_groups_are_touched(server, world):
+    ranks = world(2)
+    ranks.join(server.endpoint)
+    ranks.run(
+        f"""
+import select
+# gloo under another job, a TCPStore, and sockets of the user's, polled as gloo polls its own.
+other = RobustStore({server.endpoint!r}, "other", rank, 2)
+apart = dist.ProcessGroupGloo(other, rank, 2)
+tcp = dist.TCPStore("127.0.0.1", 0, 1, True)
+listener = socket.create_server(("127.0.0.1", 0))
+near, far = socket.create_connection(listener.getsockname()), listener.accept()[0]
+poll = select.epoll()
+for one in (listener, near, far): poll.register(one)
+store.set("my-address", repr(listener.getsockname()).encode().ljust(200))
+"""
+    )
+    ranks[0].start("total()")
+    ranks[1].run(FAIL)
+    assert released(ranks[0])
+    assert ranks.run("near.sendall(b'x'); far.recv(1)") == [b"x"] * 2
+    assert ranks.run("tcp.add('n', 1)") == [1, 1]
+    assert ranks.run("one = torch.ones(1); apart.allreduce([one]).wait(); int(one)") == [2, 2]
+    ranks.run("other.close(); del apart, tcp")
+
+
+def test_a_fenced_run_is_released(server, world):
+    ranks = world(2)
+    ranks.join(server.endpoint)
+    ranks[0].start("total()")
+    server.world(1, takeover=True)
+    assert released(ranks[0])
+    assert "Breaking it, because Generation 1 of job was fenced" in ranks[0].log
+
+
+def test_the_progress_deadline_spares_what_moves_and_releases_what_does_not(server, world):
+    ranks = world(2)
+    ranks.join(server.endpoint, options="progress_deadline=3")
+    # Sends and receives alone, which the recorder does not see.
+    ranks.run("for _ in range(60): time.sleep(0.1); (dist.send, dist.recv)[rank](t, 1 - rank)")
+    assert not server.status().generation.HasField("cause")
+    ranks.start("dist.recv(t, 1 - rank)")
+    assert all(released(rank) for rank in ranks)
+    assert server.status().generation.cause.kind == Cause.NO_PROGRESS
+    assert "Nothing has moved" in ranks[0].log
+
+
+def test_a_callable_gets_the_error_once_and_nothing_is_broken(server, world):
+    ranks = world(2)
+    ranks.run("errors = []")
+    ranks.join(server.endpoint, options="on_failure=errors.append")
+    ranks[0].start("total()")
+    ranks[1].run(FAIL)
+    until(lambda: "bad batch" in ranks[0].log)
+    until(lambda: any(one.get("age", 0) > 3 for one in ranks[0].pending()))
+    assert ranks[1].run("total()") == ranks[0].result() == 2
+    seen = "[(type(e).__name__, isinstance(e, dist.DistStoreError), e.rank) for e in errors]"
+    assert ranks.run(seen) == [[("PeerFailedError", True, 1)], []]
+
+
+def test_the_variable_sets_exit_and_ignore(server, world):
+    ranks = world(2)
+    ranks[0].run("os.environ['RDZV_ON_FAILURE'] = ' Ignore '")
+    ranks[1].run("os.environ['RDZV_ON_FAILURE'] = 'exit'")
+    ranks.join(server.endpoint)
+    ranks.run("del os.environ['RDZV_ON_FAILURE']")
+    ranks[1].start("total()")
+    with server.admin() as admin:
+        admin.Abort(AbortRequest(job="job", reason="enough"))
+    assert ranks[1].child.wait() == 1
+    assert "rdzv: exiting, because" in ranks[1].log
+    until(lambda: "enough" in ranks[0].log)
+    assert ranks[0].run("1 + 1") == 2
+
+
+def test_a_wrong_setting_is_refused_before_the_join(server, world):
+    (rank,) = world(1)
+    result = rank.run(f"RobustStore({server.endpoint!r}, 'job', 0, 2, on_failure='abrot')")
+    assert "JoinError" in result
+    assert "on_failure is 'abrot'" in result
+    assert not server.status().gatherings
+
+
+def gpus():
+    import torch
+
+    return torch.cuda.device_count()
+
+
+def test_nccl_is_watched_and_released(server, fresh_world):
+    if gpus() < 2:
+        pytest.skip("needs two GPUs")
+    ranks = fresh_world(2, TORCH_NCCL_TRACE_BUFFER_SIZE=2000)
+    ranks.run(
+        f"""
+torch.cuda.set_device(rank)
+store, t = RobustStore({server.endpoint!r}, "job", rank, 2), t.cuda()
+dist.init_process_group("nccl", store=store, rank=rank, world_size=2)
+dist.all_reduce(t); torch.cuda.synchronize()
+"""
+    )
+    ranks[0].start("dist.all_reduce(t); torch.cuda.synchronize(); dist.all_reduce(t)")
+    until(
+        lambda: (
+            [(one["name"], one["sequence"]) for one in ranks[0].pending()] == [("all_reduce", "2")]
+        )
+    )
+    ranks[1].child.freeze()
+    until(lambda: not ranks[0].blocked)
+    assert "Breaking it, because rank 1" in ranks[0].log
