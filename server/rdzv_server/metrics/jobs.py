@@ -4,6 +4,7 @@ Nothing is labelled by rank, host or generation, and only so many jobs are label
 """
 
 import heapq
+import itertools
 import math
 
 from prometheus_client.core import GaugeMetricFamily
@@ -21,7 +22,7 @@ _CRASHED = (GenerationSummary.FAILED, GenerationSummary.LOST)
 _PER_JOB = {
     "state": "1, labelled with the state that the job is in.",
     "generation": "The number of the job's latest generation.",
-    "recent_failures": "Generations that failed, or were lost and rerun, in the last 15 minutes.",
+    "recent_failures": "Generations that failed, or had to start again, in the last 15 minutes.",
     "joiners": "Processes in the job's gatherings.",
     "gathering_seconds": "The age of the job's oldest gathering, spare nodes aside.",
     "members": "Members of the job's latest generation, by state.",
@@ -87,7 +88,8 @@ class JobGauges:
             self._set(job, "gathering_seconds", max(ages, default=0))
             if generation is not None:
                 self._set(job, "generation", generation.number)
-                self._set(job, "recent_failures", _crashes(ctx, generation.summary, *job.history))
+                crashes = _crashes(ctx, [*job.history, generation.summary])
+                self._set(job, "recent_failures", crashes)
         if generation is None or not generation.connected:
             return
         members = await census.count_members(self._walk, ctx, generation.members)
@@ -125,13 +127,17 @@ def _by_state(name: str, help: str, counts: dict[str, int]) -> GaugeMetricFamily
     return family
 
 
-def _crashes(ctx: Context, *summaries: GenerationSummary) -> int:
+def _crashes(ctx: Context, summaries: list[GenerationSummary]) -> int:
     """From the durable history, so that a restart or a failover hides no crash loop."""
-    since = ctx.unix - RECENT
-    return sum(
-        one.state in _CRASHED and one.ended_unix > since and one.cause.kind != Cause.ABORTED
-        for one in summaries
-    )
+    count, since = 0, ctx.unix - RECENT
+    for one, following in itertools.zip_longest(summaries, summaries[1:]):
+        if one.state == GenerationSummary.REFORMED:
+            # That is how torchrun restarts crashed workers, and also how it lets new nodes in.
+            crashed = following is not None and following.world_size <= one.world_size
+        else:
+            crashed = one.state in _CRASHED and one.cause.kind != Cause.ABORTED
+        count += crashed and one.ended_unix > since
+    return count
 
 
 def _age(ctx: Context, gathering: Gathering) -> float:

@@ -1,0 +1,87 @@
+# `job` is Prometheus's own label, and stands for the servers that share one state.
+# `rdzv_job` is the training job. Its alerts drop `instance`, so that a failover keeps their identity.
+groups:
+  - name: rdzv-jobs
+    rules:
+      - alert: RdzvCrashLoop
+        expr: max without (instance, pod) (rdzv_job_recent_failures) >= 3
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.rdzv_job }} has failed {{ $value }} times in 15 minutes."
+          runbook: "`rdzv status` lists each generation's cause. One host every time: drain it. One exception: fix the job."
+
+      - alert: RdzvGatheringStuck
+        expr: max without (instance, pod) (rdzv_job_gathering_seconds) > 600
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.rdzv_job }} has been gathering for {{ $value | humanizeDuration }}."
+          runbook: "`rdzv why` names the missing ranks. Start them with the same job name, world size and run id, or `rdzv abort` the job."
+
+      - alert: RdzvRankStalled
+        expr: max without (instance, pod, state) (rdzv_job_members{state="stalled"}) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.rdzv_job }} has had stalled ranks for 5 minutes ({{ $value }} now)."
+          runbook: "`rdzv why` gives the host and pid. Native code holds its GIL: look with `py-spy dump --native`, and kill it if it is stuck."
+
+      - alert: RdzvNoProgress
+        expr: max without (instance, pod) (rdzv_job_progress_age_seconds) > 900
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "No rank of {{ $labels.rdzv_job }} has moved for {{ $value | humanizeDuration }}."
+          runbook: "`rdzv why` says who waits for whom, with stacks. If the job hangs, `rdzv abort` it and run it again."
+
+  - name: rdzv-server
+    rules:
+      - alert: RdzvServerDown
+        expr: up{job=~".*rdzv.*"} == 0 or absent(up{job=~".*rdzv.*"})
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Prometheus cannot scrape {{ or $labels.instance \"any rdzv server\" }}."
+          runbook: "Read the server's log, and start it again on the same state. Training goes on, and calls to the store wait."
+
+      - alert: RdzvNoActiveServer
+        expr: max without (instance, pod) (rdzv_active) == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: Every rdzv server that answers is standing by.
+          runbook: "A standby's log says what it waits for. Check etcd's quorum with `etcdctl endpoint health`."
+
+      - alert: RdzvJournalStuck
+        expr: rdzv_journal_stuck == 1
+        for: 30s
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} cannot commit, so writes and joins wait."
+          runbook: "The server's log says why. Free some disk or mend etcd, and the server carries on without a restart."
+
+      - alert: RdzvServerSlow
+        # A share of time, not a quantile: one long pause is a single sample among many short ones.
+        expr: rate(rdzv_event_loop_lag_seconds_sum[5m]) > 0.5
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} is behind with its work {{ $value | humanizePercentage }} of the time."
+          runbook: "Give the server a whole core with no CPU limit. If it has one, look for a flood in `rdzv_requests_total`, or move jobs to a second server."
+
+      - alert: RdzvJournalSlow
+        expr: rate(rdzv_journal_commit_seconds_sum[5m]) / rate(rdzv_journal_commit_seconds_count[5m]) > 0.1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Commits on {{ $labels.instance }} take {{ $value | humanizeDuration }} on average."
+          runbook: "Every write waits for a commit. Move the state to a local SSD that checkpoints do not share, or check etcd's disks."
