@@ -22,7 +22,7 @@ def test_nothing_changes_unless_asked(processes):
         print(type(next(dist.rendezvous("env://"))[0]).__name__)
         """,
         RANK=0,
-        LOCAL_RANK=0,
+        TORCHELASTIC_RUN_ID="none",
         WORLD_SIZE=1,
         MASTER_ADDR="127.0.0.1",
         MASTER_PORT=free_port(),
@@ -135,7 +135,7 @@ def test_further_env_groups_get_a_tcpstore_and_disturb_nobody(processes, server)
         """,
         free_port(),
         RANK=0,
-        LOCAL_RANK=0,
+        TORCHELASTIC_RUN_ID="none",
         WORLD_SIZE=1,
         MASTER_ADDR="127.0.0.1",
         MASTER_PORT=free_port(),

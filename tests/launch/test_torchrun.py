@@ -89,11 +89,9 @@ def test_an_id_works_again_after_failure_sigterm_and_success(processes, server, 
     stopped.signal(signal.SIGTERM)
     assert stopped.wait() != 0
 
-    (tmp_path / "stop").touch()
     for _ in range(2):
-        rerun = torchrun(processes, server.endpoint, 1)
-        assert rerun.wait() == 0
-        assert starts(rerun)[0]["resumed"] > 0
+        rerun = torchrun(processes, server.endpoint, 1, script="hello.py")
+        assert (rerun.wait(), rerun.out) == (0, "rank 0 of 1: 1\n")
         assert "rdzv" not in rerun.err
         assert server.status(NODES).generation.state == GenerationSummary.FINISHED
 

@@ -48,9 +48,9 @@ def _install() -> None:
     handlers = rendezvous._rendezvous_handlers
     if not isinstance(handlers["env"], _FromEnvironment):
         handlers["env"] = _FromEnvironment(handlers["env"])
-    # A launcher has no LOCAL_RANK, and may well give its workers another port than its own.
-    if "LOCAL_RANK" in os.environ and (port := os.environ.get("MASTER_PORT")) and not _owner():
-        claim(port)
+    # Any other process may be a launcher, and give its workers another port than its own.
+    if "TORCHELASTIC_RUN_ID" in os.environ and "MASTER_PORT" in os.environ and not _owner():
+        claim(os.environ["MASTER_PORT"])
 
 
 def claim(port: str = "joined") -> None:

@@ -31,7 +31,9 @@ def from_url(text: str, timeout: timedelta | None) -> Joined:
 
 def from_environment(env_url: str, timeout: timedelta | None) -> Joined:
     query = dict(parse_qsl(env_url.partition("?")[2]))
-    place = {name: int(query[name]) for name in ("rank", "world_size") if name in query}
+    place: dict[str, int] = {
+        name: int(query[name]) for name in ("rank", "world_size") if name in query
+    }
     store = _join(_hook.url(), "RDZV_URL", place, timeout)
     yield store, store.rank, store.world_size
 

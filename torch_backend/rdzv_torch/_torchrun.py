@@ -11,7 +11,7 @@ import logging
 import os
 import secrets
 import sys
-from typing import Any
+from typing import Any, cast
 
 from torch.distributed.elastic import rendezvous as elastic
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
@@ -160,7 +160,7 @@ class Handler(elastic.RendezvousHandler):
             raise elastic.RendezvousClosedError(f"This node has left {printable(self._job)}.")
         survivor = self._store is not None
         group = self._join()
-        self._store = store = NodeStore._on(group, self._timeout, set())
+        self._store = store = cast(NodeStore, NodeStore._on(group, self._timeout, set()))
         self._request.previous_member_id = group._connection.session.member_id
         self._request.takeover = False  # Or two launches would fence each other in turns.
         try:

@@ -19,16 +19,15 @@ if checkpoint.exists():
     model.load_state_dict(saved["model"])
     step = saved["step"]
 resumed, parallel = step, DistributedDataParallel(model)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 
 stop = torch.zeros(1)
 while not stop:
     if Path(f"fail-{rank}").exists():
         raise ValueError("bad batch")
     parallel(torch.ones(2, 4)).square().mean().backward()
-    with torch.no_grad():  # torch.optim would double the time that this script takes to start.
-        for parameter in model.parameters():
-            parameter -= 0.01 * parameter.grad
-    model.zero_grad()
+    optimizer.step()
+    optimizer.zero_grad()
     step += 1
     if rank == 0:
         torch.save({"model": model.state_dict(), "step": step}, f"draft-{os.getpid()}")
