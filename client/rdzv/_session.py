@@ -17,6 +17,7 @@ from rdzv_proto.v1.types_pb2 import Error, Inspection, Progress
 
 JOIN = 0  # Stands for the join where a request's id is expected.
 _BATCH_BYTES = limits.MESSAGE_BYTES - 2**19  # The rest is for the message's other fields.
+_READS = ("get", "wait", "check")  # The server keeps no reply to these, so they need no ack.
 _LEFT = "This process has left the job, and its store is closed. Join again for a new one."
 
 
@@ -161,7 +162,7 @@ class Session:
         news = False
         for field, value in message.ListFields():
             if field.name == "replies":
-                for reply in value:
+                for reply in value[:]:
                     self._on_reply(reply)
             elif field.name != "commit":
                 getattr(self, f"_on_{field.name}")(value)
@@ -181,7 +182,7 @@ class Session:
     def _on_reply(self, reply: pb.Reply) -> None:
         self.stuck = ""
         call = self._calls.pop(reply.id, None)
-        if call is None or call.request.WhichOneof("call") not in ("get", "wait", "check"):
+        if call is None or call.request.WhichOneof("call") not in _READS:
             self._acks.append(reply.id)
         if call is not None:
             if reply.HasField("loan"):

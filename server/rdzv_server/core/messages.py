@@ -1,5 +1,8 @@
 """One message from a stream, field by field, and the stream's end."""
 
+from collections.abc import Callable, Sequence, Sized
+from typing import Any
+
 from rdzv_proto import limits
 from rdzv_proto.text import size
 from rdzv_proto.v1 import member_pb2 as pb
@@ -61,42 +64,49 @@ def _from_joiner(ctx: Context, joiner: Joiner, message: pb.ClientMessage) -> Non
 
 def _from_member(ctx: Context, link: Link, member: Member, message: pb.ClientMessage) -> None:
     liveness.heard(ctx, member)
-    _check_volume(ctx, link, message)
-    for number in message.acked:
+    for field, value in message.ListFields():  # In the order of their numbers.
+        if handle := _FIELDS.get(field.name):
+            handle(ctx, link, member, value)
+
+
+def _at_most(items: Sized, most: int, what: str) -> None:
+    if len(items) > most:
+        raise RefusedError(Error.PROTOCOL, f"A message may carry {most} {what}. Split it.")
+
+
+def _acked(ctx: Context, link: Link, member: Member, numbers: Sequence[int]) -> None:
+    _at_most(numbers, 16 * limits.REQUESTS_PER_MESSAGE, "acks")
+    for number in numbers:
         member.replies.pop(number, None)
-    for request in message.requests:
-        if request.id <= link.last_request:
-            text = f"Request {request.id} came after {link.last_request}. Numbers must rise from 1."
-            raise RefusedError(Error.PROTOCOL, text)
-        link.last_request = request.id
-        requests.handle(ctx, link, member, request)
-    for number in message.cancel:
-        requests.cancel(ctx, member, number)
-    for number in message.explain[:_EXPLAINED]:
-        if waiter := member.waiters.get(number):
-            _notify(ctx, link, waits.explain(ctx, waiter))
-    if message.HasField("heartbeat"):
-        _heartbeat(ctx, member, message.heartbeat)
-    if message.recalled:
-        loans.returned(ctx, member, message.recalled)
-    wanted = member.asked and message.HasField("inspection")
-    if wanted and message.inspection.ByteSize() <= _INSPECTION_BYTES:
-        member.inspection = Inspection.FromString(message.inspection.SerializeToString())
-    if message.HasField("leave"):
-        _leave(ctx, link, member, message.leave)
 
 
-def _check_volume(ctx: Context, link: Link, message: pb.ClientMessage) -> None:
-    most = limits.REQUESTS_PER_MESSAGE
-    if len(message.requests) > most or max(len(message.acked), len(message.cancel)) > 16 * most:
-        text = f"A message may carry {most} requests, and {16 * most} acks or cancels. Split it."
-        raise RefusedError(Error.PROTOCOL, text)
-    if message.requests and link.unread > 2 * ctx.limits.unread_bytes + _UNREAD_SLACK:
+def _requests(ctx: Context, link: Link, member: Member, batch: Sequence[pb.Request]) -> None:
+    _at_most(batch, limits.REQUESTS_PER_MESSAGE, "requests")
+    if link.unread > 2 * ctx.limits.unread_bytes + _UNREAD_SLACK:
         raise RefusedError(
             Error.LIMIT,
             f"This member has left over {size(ctx.limits.unread_bytes)} of replies unread, and "
             "has gone on sending. Read them, or raise the server's --max-unread-bytes.",
         )
+    for request in batch[:]:  # A slice is quicker to walk than protobuf's own container.
+        number = request.id
+        if number <= link.last_request:
+            text = f"Request {number} came after {link.last_request}. Numbers must rise from 1."
+            raise RefusedError(Error.PROTOCOL, text)
+        link.last_request = number
+        requests.handle(ctx, link, member, request)
+
+
+def _cancel(ctx: Context, link: Link, member: Member, numbers: Sequence[int]) -> None:
+    _at_most(numbers, limits.REQUESTS_PER_MESSAGE, "cancels")
+    for number in numbers:
+        requests.cancel(ctx, member, number)
+
+
+def _explain(ctx: Context, link: Link, member: Member, numbers: Sequence[int]) -> None:
+    for number in numbers[:_EXPLAINED]:
+        if waiter := member.waiters.get(number):
+            _notify(ctx, link, waits.explain(ctx, waiter))
 
 
 def _notify(ctx: Context, link: Link, text: str) -> None:
@@ -104,13 +114,22 @@ def _notify(ctx: Context, link: Link, text: str) -> None:
         ctx.outbox.send(link, wire.message(notices=[pb.Notice(message=text)]))
 
 
-def _heartbeat(ctx: Context, member: Member, heartbeat: pb.Heartbeat) -> None:
+def _heartbeat(ctx: Context, link: Link, member: Member, heartbeat: pb.Heartbeat) -> None:
     member.busy = heartbeat.busy
     if heartbeat.HasField("progress") and heartbeat.progress != member.progress:
         encoded = heartbeat.progress.SerializeToString()
         if len(encoded) <= _PROGRESS_BYTES:
             member.progress = Progress.FromString(encoded)
             member.moved = member.generation.moved = ctx.now
+
+
+def _recalled(ctx: Context, link: Link, member: Member, serial: int) -> None:
+    loans.returned(ctx, member, serial)
+
+
+def _inspection(ctx: Context, link: Link, member: Member, inspection: Inspection) -> None:
+    if member.asked and inspection.ByteSize() <= _INSPECTION_BYTES:
+        member.inspection = Inspection.FromString(inspection.SerializeToString())
 
 
 def _leave(ctx: Context, link: Link, member: Member, leave: pb.Leave) -> None:
@@ -121,6 +140,18 @@ def _leave(ctx: Context, link: Link, member: Member, leave: pb.Leave) -> None:
         endings.leave(ctx, member)
     ctx.outbox.send(link, wire.LEFT, last=True)
     release(ctx, link)
+
+
+_FIELDS: dict[str, Callable[[Context, Link, Member, Any], None]] = {
+    "acked": _acked,
+    "requests": _requests,
+    "cancel": _cancel,
+    "explain": _explain,
+    "heartbeat": _heartbeat,
+    "recalled": _recalled,
+    "inspection": _inspection,
+    "leave": _leave,
+}
 
 
 def release(ctx: Context, link: Link) -> None:

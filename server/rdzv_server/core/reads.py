@@ -18,14 +18,14 @@ _BURST_LONGEST = 0.1  # or the family has a key a rank, or this much time has pa
 
 
 def get(ctx: Context, member: Member, request: int, call: pb.Keys) -> None:
-    keys = list(call.keys)
+    keys = call.keys[:]
     if len(keys) == 1:
         polled(ctx, member, "get", keys[0])
     _look(ctx, Waiter(member, request, "get", b"", ctx.now, keys))
 
 
 def wait(ctx: Context, member: Member, request: int, call: pb.Keys) -> None:
-    _look(ctx, Waiter(member, request, "wait", b"", ctx.now, list(call.keys)))
+    _look(ctx, Waiter(member, request, "wait", b"", ctx.now, call.keys[:]))
 
 
 def check(ctx: Context, member: Member, request: int, call: pb.Keys) -> None:

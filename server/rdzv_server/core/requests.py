@@ -22,7 +22,7 @@ class _Call(NamedTuple):
 
 
 def _keys(call: Any) -> Sequence[bytes]:
-    return call.keys  # type: ignore[no-any-return]
+    return call.keys[:]  # type: ignore[no-any-return]
 
 
 def _name(call: Any) -> Sequence[bytes]:
@@ -41,7 +41,7 @@ CALLS = {
     "list_keys": _Call(reads.list_keys, lambda call: ()),
     "queue_len": _Call(reads.queue_len),
     "wait_count": _Call(reads.wait_count),
-    "set": _Call(writes.set_, _keys, lambda call: call.values, "setting"),
+    "set": _Call(writes.set_, _keys, lambda call: call.values[:], "setting"),
     "add": _Call(writes.add, doing="adding to"),
     "append": _Call(writes.append, values=_value, doing="appending to"),
     "compare_set": _Call(writes.compare_set, values=lambda call: (call.desired,), doing="setting"),

@@ -24,8 +24,10 @@ _SHORT = [bytes([number]) for number in range(0x80)]
 
 
 def _varint(number: int) -> bytes:
-    if number < len(_SHORT):
+    if number < 2**7:
         return _SHORT[number]
+    if number < 2**14:
+        return bytes((number & 0x7F | 0x80, number >> 7))
     out = bytearray()
     while number > 0x7F:
         out.append(number & 0x7F | 0x80)
