@@ -1,23 +1,35 @@
 """This process's memberships, across exceptions, exits, forks and further joins."""
 
 import atexit
+import contextlib
 import logging
+import multiprocessing.process
 import multiprocessing.util
 import os
+import re
+import socket
 import sys
 import threading
 import traceback
-from types import TracebackType
+from collections.abc import Iterable
+from types import CodeType, TracebackType
 
+from rdzv import _channel  # First: it quiets gRPC, which some versions settle on import.
 from rdzv._connection import Connection
-from rdzv._errors import RendezvousError
+from rdzv._errors import FencedError, JoinError, RendezvousError
 from rdzv_proto import limits
 from rdzv_proto.v1 import member_pb2 as pb
 
 log = logging.getLogger("rdzv")
 
 _REMEMBERED = 4096  # Memberships that have ended, in case their leave never arrived.
+_FORKS_WELL = (1, 83)  # An older grpcio that was in use at a fork hangs in the child.
+_SPARE_MONITORS = (4, 3)  # The sys.monitoring ids that no debugger or profiler is assigned.
 _Seat = tuple[str, str, int]  # The server, the job, and the rank (-1 if elastic).
+
+_GRPC = tuple(map(int, re.findall(r"\d+", sys.modules["grpc"].__version__)[:2]))
+if _GRPC == (1, 80):  # Its fork handlers crash about every other child, such as a DataLoader's.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 
 class _Memberships:
@@ -26,6 +38,9 @@ class _Memberships:
         self.open: dict[Connection, None] = {}  # This also keeps a dropped Group a member.
         self.latest: dict[_Seat, bytes] = {}
         self.hooked = False
+        self.forked_from = 0  # The pid of an ancestor that was a member when it forked.
+        # What a parent was handling when it forked, and what went uncaught before we joined.
+        self.not_ours: list[BaseException | None] = []
 
 
 _ours = _Memberships()
@@ -38,6 +53,12 @@ def _seat(connection: Connection) -> _Seat:
 
 def enter(connection: Connection) -> None:
     """Before the join. An earlier membership in the same seat is left with it."""
+    if _ours.forked_from and (remedy := _fork_remedy()):
+        raise JoinError(
+            f"This process was forked after process {_ours.forked_from} joined a job, and gRPC "
+            "would hang here. Use multiprocessing's 'spawn' start method, fork before the parent "
+            f"joins, or {remedy}."
+        )
     with _ours.lock:
         if not _ours.hooked:
             _ours.hooked = True
@@ -49,6 +70,17 @@ def enter(connection: Connection) -> None:
             if earlier.session.over:
                 del _ours.open[earlier]
         _ours.open[connection] = None
+
+
+def _fork_remedy() -> str:
+    """What it would take for gRPC to start afresh in a forked child. Empty if it does."""
+    if _GRPC < _FORKS_WELL:
+        return "install grpcio {}.{} or later".format(*_FORKS_WELL)
+    return "unset GRPC_ENABLE_FORK_SUPPORT" if _fork_support_is_off() else ""
+
+
+def _fork_support_is_off() -> bool:
+    return os.environ.get("GRPC_ENABLE_FORK_SUPPORT", "").strip().lower() in ("0", "false", "no")
 
 
 def sealed(connection: Connection) -> None:
@@ -78,9 +110,11 @@ def _explain(connection: Connection, error: BaseException | None) -> None:
 
 def failure_of(error: BaseException | None) -> pb.Failure | None:
     if isinstance(error, SystemExit):
-        if not error.code:
+        if error.code is None or error.code == 0:
             return None
-        error = error.__context__ or error  # mp.spawn turns a worker's exception into exit(1).
+        # mp.spawn turns a worker's exception into exit(1).
+        error = _own(error.__context__) or error
+    error = _own(error)
     if error is None or isinstance(error, GeneratorExit):
         return None
     try:
@@ -91,6 +125,10 @@ def failure_of(error: BaseException | None) -> pb.Failure | None:
     return pb.Failure(
         summary=_utf8(summary[:500]), traceback=_utf8(text[-limits.TRACEBACK_CHARS :])
     )
+
+
+def _own(error: BaseException | None) -> BaseException | None:
+    return None if any(error is other for other in _ours.not_ours) else error
 
 
 def _utf8(text: str) -> str:
@@ -113,15 +151,64 @@ def _interactive() -> bool:
 
 
 def _at_exit() -> None:
+    previous = threading.excepthook
+
+    def excepthook(args: threading.ExceptHookArgs) -> None:
+        # Only daemon threads are left, and it is no news that their store closes under them.
+        if not isinstance(args.exc_value, FencedError):
+            previous(args)
+
+    if _ours.open:
+        threading.excepthook = excepthook
     # `last_value` covers an excepthook that was set after ours and does not chain.
-    uncaught = None if _interactive() else getattr(sys, "last_value", None)
-    _close_all(sys.exc_info()[1] or uncaught)
+    _close_all(None if _interactive() else getattr(sys, "last_value", None))
+
+
+def _at_end_of_child() -> None:
+    """A multiprocessing child may skip atexit. Older ones run this with their error in flight."""
+    error, this = sys.exc_info()[1], threading.current_thread()
+    # Its other threads are joined only after this, and may need the store until then.
+    others = [t for t in threading.enumerate() if not t.daemon and t is not this]
+    if failure_of(error) is not None or not others:
+        _close_all(error)
+        return
+
+    def leave_last() -> None:
+        for thread in others:
+            thread.join()
+        _close_all(None)
+
+    threading.Thread(target=leave_last, name="rdzv-exit").start()
+
+
+def _notice_failure_of_child() -> None:
+    """Since Python 3.12.4 a child's error is printed and dropped before any exit hook runs.
+
+    So watch the lines of the one function that catches it. That slows no other code.
+    """
+    monitoring = getattr(sys, "monitoring", None)
+    if monitoring is None:
+        return
+    tool = next((n for n in _SPARE_MONITORS if monitoring.get_tool(n) in (None, "rdzv")), None)
+    if tool is None:
+        return
+
+    def on_line(code: CodeType, line: int) -> None:
+        if failure_of(error := sys.exc_info()[1]) is not None:
+            _close_all(error)
+
+    if monitoring.get_tool(tool) is None:
+        monitoring.use_tool_id(tool, "rdzv")
+    monitoring.register_callback(tool, monitoring.events.LINE, on_line)
+    catcher = multiprocessing.process.BaseProcess._bootstrap  # type: ignore[attr-defined]
+    monitoring.set_local_events(tool, catcher.__code__, monitoring.events.LINE)
 
 
 def _hook() -> None:
-    atexit.register(_at_exit)
-    # A multiprocessing child runs these, with its exception still in flight, and may skip atexit.
-    multiprocessing.util.Finalize(None, _at_exit, exitpriority=0)
+    _ours.not_ours.append(getattr(sys, "last_value", None))
+    if multiprocessing.process.parent_process() is not None:
+        multiprocessing.util.Finalize(None, _at_end_of_child, exitpriority=0)
+        _notice_failure_of_child()
     previous = sys.excepthook
 
     def excepthook(
@@ -142,10 +229,42 @@ def _in_forked_child() -> None:
     for connection in _ours.open:
         connection.forked = True
         connection.session.borrowed.give_back(0)
-    _inherited.append(_ours)
-    _ours = _Memberships()
+    parent, _ours = _ours, _Memberships()
+    _inherited.append(parent)
+    in_use = [each for each in parent.open if not each.session.over]
+    _ours.forked_from = parent.forked_from
+    if in_use or (parent.hooked and _fork_support_is_off()):
+        _ours.forked_from = os.getppid()
+    _ours.not_ours.append(sys.exc_info()[1])
+    if in_use and _fork_remedy():
+        _let_go_of(filter(None, (getattr(each, "target", None) for each in in_use)))
+
+
+def _let_go_of(targets: Iterable[_channel.Target]) -> None:
+    """While a child holds its parent's socket, the server cannot see the parent die."""
+    servers = {tuple(target.address) for target in targets}
+    with contextlib.suppress(OSError), open(os.devnull) as nothing:
+        for number in map(int, os.listdir("/dev/fd")):
+            if _peer_of(number) in servers:
+                os.dup2(nothing.fileno(), number, inheritable=False)  # gRPC still owns the number.
+
+
+def _peer_of(descriptor: int) -> tuple[str, int] | None:
+    with contextlib.suppress(OSError):
+        # gRPC's sockets do not block. Wrapping one that does could change that, for the parent too.
+        if not os.get_blocking(descriptor):
+            wrapped = socket.socket(fileno=descriptor)
+            try:
+                if wrapped.family in (socket.AF_INET, socket.AF_INET6):
+                    host, port = wrapped.getpeername()[:2]
+                    return host.removeprefix("::ffff:"), port
+            finally:
+                wrapped.detach()
+    return None
 
 
 # Freeing the parent's gRPC objects in a child would touch locks that its lost threads hold.
 _inherited: list[_Memberships] = []
 os.register_at_fork(after_in_child=_in_forked_child)
+# On import, so that it runs after the exit handlers of the program, which may use the store.
+atexit.register(_at_exit)
