@@ -1,20 +1,16 @@
 """This process's memberships, across exceptions, exits, forks and further joins."""
 
 import atexit
-import contextlib
 import logging
 import multiprocessing.process
 import multiprocessing.util
 import os
-import re
-import socket
 import sys
 import threading
 import traceback
-from collections.abc import Iterable
 from types import CodeType, TracebackType
 
-from rdzv import _channel  # First: it quiets gRPC, which some versions settle on import.
+from rdzv import _forks  # Before anything that imports gRPC.
 from rdzv._connection import Connection
 from rdzv._errors import FencedError, JoinError, RendezvousError
 from rdzv_proto import limits
@@ -23,13 +19,8 @@ from rdzv_proto.v1 import member_pb2 as pb
 log = logging.getLogger("rdzv")
 
 _REMEMBERED = 4096  # Memberships that have ended, in case their leave never arrived.
-_FORKS_WELL = (1, 83)  # An older grpcio that was in use at a fork hangs in the child.
 _SPARE_MONITORS = (4, 3)  # The sys.monitoring ids that no debugger or profiler is assigned.
 _Seat = tuple[str, str, int]  # The server, the job, and the rank (-1 if elastic).
-
-_GRPC = tuple(map(int, re.findall(r"\d+", sys.modules["grpc"].__version__)[:2]))
-if _GRPC == (1, 80):  # Its fork handlers crash about every other child, such as a DataLoader's.
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 
 class _Memberships:
@@ -53,7 +44,7 @@ def _seat(connection: Connection) -> _Seat:
 
 def enter(connection: Connection) -> None:
     """Before the join. An earlier membership in the same seat is left with it."""
-    if _ours.forked_from and (remedy := _fork_remedy()):
+    if _ours.forked_from and (remedy := _forks.remedy()):
         raise JoinError(
             f"This process was forked after process {_ours.forked_from} joined a job, and gRPC "
             "would hang here. Use multiprocessing's 'spawn' start method, fork before the parent "
@@ -70,17 +61,6 @@ def enter(connection: Connection) -> None:
             if earlier.session.over:
                 del _ours.open[earlier]
         _ours.open[connection] = None
-
-
-def _fork_remedy() -> str:
-    """What it would take for gRPC to start afresh in a forked child. Empty if it does."""
-    if _GRPC < _FORKS_WELL:
-        return "install grpcio {}.{} or later".format(*_FORKS_WELL)
-    return "unset GRPC_ENABLE_FORK_SUPPORT" if _fork_support_is_off() else ""
-
-
-def _fork_support_is_off() -> bool:
-    return os.environ.get("GRPC_ENABLE_FORK_SUPPORT", "").strip().lower() in ("0", "false", "no")
 
 
 def sealed(connection: Connection) -> None:
@@ -233,34 +213,13 @@ def _in_forked_child() -> None:
     _inherited.append(parent)
     in_use = [each for each in parent.open if not each.session.over]
     _ours.forked_from = parent.forked_from
-    if in_use or (parent.hooked and _fork_support_is_off()):
+    if in_use or (parent.hooked and _forks.support_is_off()):
         _ours.forked_from = os.getppid()
     _ours.not_ours.append(sys.exc_info()[1])
-    if in_use and _fork_remedy():
-        _let_go_of(filter(None, (getattr(each, "target", None) for each in in_use)))
-
-
-def _let_go_of(targets: Iterable[_channel.Target]) -> None:
-    """While a child holds its parent's socket, the server cannot see the parent die."""
-    servers = {tuple(target.address) for target in targets}
-    with contextlib.suppress(OSError), open(os.devnull) as nothing:
-        for number in map(int, os.listdir("/dev/fd")):
-            if _peer_of(number) in servers:
-                os.dup2(nothing.fileno(), number, inheritable=False)  # gRPC still owns the number.
-
-
-def _peer_of(descriptor: int) -> tuple[str, int] | None:
-    with contextlib.suppress(OSError):
-        # gRPC's sockets do not block. Wrapping one that does could change that, for the parent too.
-        if not os.get_blocking(descriptor):
-            wrapped = socket.socket(fileno=descriptor)
-            try:
-                if wrapped.family in (socket.AF_INET, socket.AF_INET6):
-                    host, port = wrapped.getpeername()[:2]
-                    return host.removeprefix("::ffff:"), port
-            finally:
-                wrapped.detach()
-    return None
+    if in_use and _forks.remedy():
+        _forks.let_go_of(
+            {target.address for each in in_use if (target := getattr(each, "target", None))}
+        )
 
 
 # Freeing the parent's gRPC objects in a child would touch locks that its lost threads hold.
