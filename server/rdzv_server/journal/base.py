@@ -2,13 +2,14 @@
 
 A journal stores opaque entries under the commit numbers 1, 2, 3, ... and at most one snapshot,
 which stands for all entries up to its commit. Any number of servers may read it; the one that has
-acquired it may write. Its methods block. The server calls them from one thread, one at a time,
-except for `sure` and `holds`.
+acquired it may write. Its methods block. The server calls them one at a time, not always from the
+same thread. Only `sure` and `holds` may be called meanwhile.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import ClassVar
 
 # Of everything that a journal stores, the records of journal.proto included.
 FORMAT_VERSION = 1
@@ -36,6 +37,9 @@ class Tail:
 
 
 class Journal(ABC):
+    # Its appends need no network, so a quick one may be made on the event loop's thread.
+    local: ClassVar[bool] = False
+
     @abstractmethod
     def acquire(self, wait: float) -> bool:
         """Tries for up to `wait` seconds to become the writer, also after having been deposed."""

@@ -8,6 +8,8 @@ from rdzv_server.journal.base import Journal, Tail
 class MemoryJournal(Journal):
     """Every start is a new state with a new id, which is how clients learn that it forgot."""
 
+    local = True
+
     def acquire(self, wait: float) -> bool:
         return True
 

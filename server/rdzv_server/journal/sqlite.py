@@ -29,6 +29,8 @@ _NEARLY_FULL = 32 * 2**20
 
 
 class SqliteJournal(Journal):
+    local = True
+
     def __init__(self, path: Path) -> None:
         self._folder = folder = Folder(path)
         database = path / "journal.db"
