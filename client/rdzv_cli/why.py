@@ -27,7 +27,7 @@ from rdzv_proto.v1.types_pb2 import Inspection
 T = TypeVar("T")
 
 # What fits one screen. `--all` lifts these.
-_ACTIVITIES = 6
+_ACTIVITIES = 8
 _STACKS = 3
 _OWN_FRAMES = 4
 _LAUNCHER_TROUBLE = (Diagnosis.GATHERING, Diagnosis.FAILED, Diagnosis.LOST, Diagnosis.STALLED)
@@ -42,7 +42,7 @@ _LAUNCHER_TROUBLE = (Diagnosis.GATHERING, Diagnosis.FAILED, Diagnosis.LOST, Diag
 @json_option
 @with_client
 def why(client: Client, job: str, everything: bool, rank: int | None, as_json: bool) -> None:
-    """Say why JOB hangs or has failed: a verdict, then each rank's doing and Python stack."""
+    """Say why JOB hangs or has failed: a verdict, what each rank does, and the stacks."""
     diagnosis, launchers = _ask(client, job)
     size = diagnosis.generation.world_size
     if rank is not None and rank >= size:
@@ -122,12 +122,13 @@ def _activities(diagnosis: Diagnosis, everything: bool) -> Iterator[RenderableTy
             out.ranks(each.ranks, len(each.ranks) if everything else 4),
             each.host,
             each.doing,
+            each.group,
             duration(each.age) if each.HasField("age") else "",
             each.progress,
         )
         for each in shown
     ]
-    yield out.table(("ranks", "host", "doing", "for", "progress"), rows)
+    yield out.table(("ranks", "host", "doing", "group", "for", "progress"), rows)
     more = len(activities) - len(shown) + diagnosis.more_activities
     yield from _left_out(more, "more row", everything)
 
@@ -178,7 +179,8 @@ def _frame(frame: Inspection.Frame, own: bool, in_full: bool) -> Text:
         file = file.rpartition("-packages/")[2] if "-packages/" in file else file.rpartition("/")[2]
     line = out.text(f"{file}:{frame.line} in {frame.function}", "" if own else "dim")
     if frame.source and (own or in_full):
-        line.append(f": {printable(frame.source)}", "dim" if not own else "yellow")
+        line.append("\n  " if in_full else ": ")
+        line.append(printable(frame.source), "yellow" if own else "dim")
     if not in_full:
         line.no_wrap, line.overflow = True, "ellipsis"
     return line

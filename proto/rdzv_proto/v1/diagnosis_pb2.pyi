@@ -59,18 +59,20 @@ class Diagnosis(_message.Message):
     def __init__(self, job: _Optional[str] = ..., generation: _Optional[_Union[_types_pb2.GenerationSummary, _Mapping]] = ..., kind: _Optional[_Union[Diagnosis.Kind, str]] = ..., verdict: _Optional[str] = ..., suspects: _Optional[_Iterable[int]] = ..., details: _Optional[_Iterable[str]] = ..., causes: _Optional[_Iterable[_Union[_types_pb2.Cause, _Mapping]]] = ..., activities: _Optional[_Iterable[_Union[Activity, _Mapping]]] = ..., stacks: _Optional[_Iterable[_Union[StackGroup, _Mapping]]] = ..., unanswered: _Optional[_Iterable[int]] = ..., more_activities: _Optional[int] = ..., more_stacks: _Optional[int] = ...) -> None: ...
 
 class Activity(_message.Message):
-    __slots__ = ("ranks", "host", "doing", "age", "progress")
+    __slots__ = ("ranks", "host", "doing", "age", "progress", "group")
     RANKS_FIELD_NUMBER: _ClassVar[int]
     HOST_FIELD_NUMBER: _ClassVar[int]
     DOING_FIELD_NUMBER: _ClassVar[int]
     AGE_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
     ranks: _containers.RepeatedScalarFieldContainer[int]
     host: str
     doing: str
     age: float
     progress: str
-    def __init__(self, ranks: _Optional[_Iterable[int]] = ..., host: _Optional[str] = ..., doing: _Optional[str] = ..., age: _Optional[float] = ..., progress: _Optional[str] = ...) -> None: ...
+    group: str
+    def __init__(self, ranks: _Optional[_Iterable[int]] = ..., host: _Optional[str] = ..., doing: _Optional[str] = ..., age: _Optional[float] = ..., progress: _Optional[str] = ..., group: _Optional[str] = ...) -> None: ...
 
 class StackGroup(_message.Message):
     __slots__ = ("ranks", "host", "main", "stack", "own_frames")

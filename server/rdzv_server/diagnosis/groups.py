@@ -29,30 +29,32 @@ def _oddness(ranks: Sequence[Rank], suspects: set[int]) -> tuple[bool, int]:
     return not any(rank.number in suspects for rank in ranks), len(ranks)
 
 
-def _doing(rank: Rank, pace: Pace, brief_waits: bool) -> tuple[str, float | None]:
+def _doing(rank: Rank, pace: Pace, brief_waits: bool) -> tuple[str, str, float | None]:
+    """What, in which group, and for how long."""
     if not rank.alive:
-        return _STATES.get(rank.state, "unknown"), rank.silent_for
+        return _STATES.get(rank.state, "unknown"), "", rank.silent_for
     if waits := rank.long_waits or (rank.waits if brief_waits else []):
-        return waits[0].doing, waits[0].age
-    return ("running" if rank.inspection is not None else "no answer"), None
+        return waits[0].doing, waits[0].group, waits[0].age
+    return ("running" if rank.inspection is not None else "no answer"), "", None
 
 
 def add_activities(diagnosis: Diagnosis, ranks: list[Rank], pace: Pace) -> None:
     # In a job that moves, each rank is caught in another brief wait, which means nothing.
     brief_waits = diagnosis.kind != Diagnosis.MOVING
-    groups: dict[str, tuple[list[Rank], list[float]]] = {}
+    groups: dict[tuple[str, str], tuple[list[Rank], list[float]]] = {}
     for rank in ranks:
-        doing, age = _doing(rank, pace, brief_waits)
-        members, ages = groups.setdefault(doing, ([], []))
+        doing, group, age = _doing(rank, pace, brief_waits)
+        members, ages = groups.setdefault((doing, group), ([], []))
         members.append(rank)
         ages += [] if age is None else [age]
     suspects = set(diagnosis.suspects)
     ordered = sorted(groups.items(), key=lambda item: _oddness(item[1][0], suspects))
-    for doing, (members, ages) in _ends(ordered, _ACTIVITIES):
+    for (doing, group), (members, ages) in _ends(ordered, _ACTIVITIES):
         diagnosis.activities.add(
             ranks=[rank.number for rank in members],
             host=_host(members),
             doing=doing,
+            group=group,
             age=max(ages, default=None),
             progress=progress_of(members),
         )
@@ -60,14 +62,14 @@ def add_activities(diagnosis: Diagnosis, ranks: list[Rank], pace: Pace) -> None:
 
 
 def progress_of(ranks: Sequence[Rank]) -> str:
-    """'step 120-121, phase 'eval', 1042 collectives done'."""
+    """Steps and phases, or failing those the count of collectives."""
     phases = {rank.phase for rank in ranks} - {""}
     steps = [rank.step for rank in ranks if rank.step is not None]
     done = [sum(max(c, 0) for _, c in rank.counters.values()) for rank in ranks if rank.counters]
     parts = [f"step {_span(steps)}"] if steps else []
     if phases:
         parts.append(f"phase {quoted(*phases)}" if len(phases) == 1 else f"{len(phases)} phases")
-    if done:
+    if done and not steps:
         parts.append(f"{_span(done)} collective{'s' * (set(done) != {1})} done")
     return ", ".join(parts)
 

@@ -64,7 +64,7 @@ def _predicate(ranks: list[Rank], pace: Pace, among: int) -> str:
         wait = max(((r.long_waits or r.waits)[0] for r in ranks), key=lambda wait: wait.age)
         return f"{has(ranks)} been {wait.doing} for {duration(wait.age)}"
     if first.inspection is None:
-        return "did not answer when asked: frozen, or in native code that holds the GIL"
+        return "did not answer in time: frozen, holding the GIL, or on an overloaded host"
     if among <= 64 and first.place:
         return f"{are(ranks)} in {first.place}"
     return f"{are(ranks)} alive, and not waiting in the store or a collective"

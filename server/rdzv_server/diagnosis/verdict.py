@@ -154,7 +154,10 @@ def _outlook(
             return Diagnosis.STUCK, rule
         return Diagnosis.WAITING, f"{rule} Unless the earliest is only slow, these do not."
     if first.deserted:
-        return Diagnosis.STUCK, "A rank that has left cannot come: it had fewer steps or an exit."
+        return (
+            Diagnosis.STUCK,
+            "A rank that has left cannot come: look for an early exit, or fewer steps.",
+        )
     if any(rank.out_of_touch for rank in missing):
         return Diagnosis.STALLED, "For a silent rank's stack, run `py-spy dump` on its host."
     if not missing and not first.any_will_do:
@@ -188,6 +191,8 @@ def _not_held_up(ranks: list[Rank], pace: Pace) -> _Finding:
             text = f"{who(alike)} {are(alike)} {alike[0].condition(pace)}."
             return _Finding(Diagnosis.STALLED, text, _numbers(alike))
     alive = [rank for rank in ranks if rank.alive]
+    if not alive:  # A large status is read in slices, and the generation ended between two.
+        return _Finding(Diagnosis.UNKNOWN, "cannot tell: the generation is ending. Ask again.")
     reporting = [rank for rank in alive if rank.unmoved_for is not None]
     latest = min((rank.unmoved_for or 0.0 for rank in reporting), default=0.0)
     if moving:
