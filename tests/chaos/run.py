@@ -92,7 +92,8 @@ def _await(cluster, condition):
         hosts = [*cluster.servers, *(cluster.etcd.members if cluster.etcd else ())]
         for name, child in [*cluster.clients.items(), *((h.name, h.child) for h in hosts)]:
             if child.popen.poll() or not (child.running or name in cluster.clients):
-                raise _FailedError(f"{name} exited with {child.popen.returncode}")
+                last_words = child.err.strip().rpartition("\n")[2]
+                raise _FailedError(f"{name} exited with {child.popen.returncode}: {last_words}")
         if done:
             return
         if time.monotonic() > deadline:

@@ -2,10 +2,8 @@
 
 import contextlib
 import hashlib
-import os
 import shutil
 import sqlite3
-import subprocess
 import sys
 from pathlib import Path
 
@@ -13,8 +11,8 @@ import pytest
 
 import rdzv
 from rdzv_server.journal.folder import filesystem_of
+from tests.journal.mounts import in_mount_namespace
 from tests.support import Processes, Server, program
-from tests.support.processes import missing
 
 SERVER = (sys.executable, "-m", "rdzv_server", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0")
 
@@ -108,14 +106,6 @@ def test_the_innermost_mount_decides():
     assert filesystem_of(Path("/my home/me"), mounts) == "nfs4"
     assert filesystem_of(Path("/my home/t/me"), mounts) == "tmpfs"
     assert filesystem_of(Path("/my homely"), mounts) == "ext4"
-
-
-def in_mount_namespace(script):
-    """A command prefix. The script runs first, and its mounts are seen by nobody else."""
-    prefix = (program("unshare"), "--mount", "sh", "-c")
-    if os.geteuid() or subprocess.run([*prefix, "true"], capture_output=True).returncode:
-        missing("a mount namespace needs root")
-    return (*prefix, f'{script} && exec "$@"', "sh")
 
 
 def test_a_folder_on_nfs_is_refused(processes, tmp_path):

@@ -1,0 +1,57 @@
+"""Every later version must still open the state folders in baseline/."""
+
+import shutil
+
+import pytest
+
+import rdzv
+from rdzv_proto.v1.journal_pb2 import Entry, Record, Wrote
+from rdzv_proto.v1.types_pb2 import GenerationSummary
+from rdzv_server.core import Core, Limits, Timing
+from rdzv_server.journal.base import FORMAT_VERSION
+from tests.journal.write_baseline import BASELINES, UNACKNOWLEDGED, member
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def state(request, tmp_path):
+    return shutil.copytree(BASELINES / f"format-{request.param}", tmp_path / "state")
+
+
+def test_the_newest_baseline_holds_every_kind_of_record(journals, tmp_path):
+    state = shutil.copytree(BASELINES / f"format-{FORMAT_VERSION}", tmp_path / "state")
+    entries = journals(state).load(0).entries
+    records = [record for entry in entries for record in Entry.FromString(entry).records]
+    kinds = {field.name for field in Record.DESCRIPTOR.oneofs_by_name["kind"].fields}
+    assert {record.WhichOneof("kind") for record in records} == kinds
+    effects = {record.wrote.effect for record in records if record.HasField("wrote")}
+    assert effects >= set(Wrote.Effect.values()) - {Wrote.NONE}
+
+
+def test_its_ended_jobs_are_remembered(journals, state):
+    # With no server, which would collect them for their age.
+    core, tail = Core(Timing(), Limits()), journals(state).load(0)
+    core.replay(tail.entries, tail.commit)
+    assert core.jobs["new-finished"].generation.summary.state == GenerationSummary.FINISHED
+    assert "ValueError: bad batch" in core.jobs["new-failed"].generation.summary.cause.summary
+    assert "collected-finished" not in core.jobs and core.ctx.ledger.high_water > 0
+    assert len(core.jobs["running"].history) == 1
+
+
+def test_its_running_job_goes_on(start_server, state):
+    server = start_server(state=state, lease=300)
+    one = member(server, "running", 1, 2, first_request=UNACKNOWLEDGED)
+    try:
+        assert (one.add("once", 1), one.get("once")) == (1, b"1")
+        for tag in ("snapshot", "log"):
+            assert one.multi_get([f"{tag}/text", f"{tag}/count"]) == [b"hello \xff", b"7"]
+            assert not one.check([f"{tag}/gone"])
+            assert (one.queue_pop(f"{tag}/queue"), one.queue_len(f"{tag}/queue")) == (b"b", 1)
+            assert one.all_gather(f"{tag}/open", "from 1") == [b"from 0", b"from 1"]
+            with (
+                one.lock(f"{tag}/released"),
+                pytest.raises(rdzv.WaitTimeoutError, match=r"rank 0 \(node-0"),
+                one.lock(f"{tag}/held", timeout=0.1),
+            ):
+                pass
+    finally:
+        one.close()

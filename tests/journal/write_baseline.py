@@ -1,0 +1,90 @@
+"""python -m tests.journal.write_baseline: a state folder in this version's format, to commit.
+
+Run it once for each new format. The folders of earlier formats stay as they are.
+"""
+
+import contextlib
+import shutil
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import rdzv
+from rdzv import _join
+from rdzv._connection import Connection
+from rdzv_proto.v1 import member_pb2 as pb
+from rdzv_server.journal.base import FORMAT_VERSION
+from tests.support import Processes, Server
+
+BASELINES = Path(__file__).with_name("baseline")
+UNACKNOWLEDGED = 10_000  # The number of rank 1's last request.
+
+
+def member(server, job, rank, size, first_request=1):
+    """Under an id that a test can present again."""
+    where, join, timeout = _join.prepare(server.endpoint, job, rank, size, timeout=60)
+    join.process.CopyFrom(type(join.process)(host=f"node-{rank}", pid=100 + rank))
+    connection = Connection(where, join)
+    connection.session.member_id = f"{job} {rank}".ljust(16).encode()
+    connection.session._last_id = first_request - 1
+    return rdzv.Group(connection, connection.join(timeout), timeout)
+
+
+def _end_some(server, name):
+    member(server, f"{name}-finished", 0, 1).close()
+    failure = pb.Failure(summary="ValueError: bad batch")
+    member(server, f"{name}-failed", 0, 1)._connection.close(failure)
+
+
+def _use(zero, one, tag):
+    zero.multi_set([f"{tag}/text", f"{tag}/gone"], ["hello", "x"])
+    zero.append(f"{tag}/text", b" \xff")
+    zero.delete_key(f"{tag}/gone")
+    zero.add(f"{tag}/count", 7)
+    for item in "abc":
+        zero.queue_push(f"{tag}/queue", item)
+    one.queue_pop(f"{tag}/queue")
+    with one.lock(f"{tag}/released"):
+        pass
+    with contextlib.suppress(rdzv.WaitTimeoutError):
+        one.barrier(f"{tag}/withdrawn", timeout=1)
+    zero._connection.post(pb.Request(lock=pb.Lock(name=f"{tag}/held".encode())))
+    meet = pb.Meet(kind=pb.Meet.ALL_GATHER, name=f"{tag}/open".encode(), value=b"from 0")
+    zero._connection.post(pb.Request(meet=meet))
+    zero.set(f"{tag}/done", "")
+
+
+def write(server):
+    """Everything twice: for the snapshot, and then for the log."""
+    _end_some(server, "collected")
+    _end_some(server, "old")
+    server.join(0, 1, "running").close()  # One job more than there is room for.
+    with ThreadPoolExecutor(2) as pool:
+        zero, one = pool.map(lambda rank: member(server, "running", rank, 2), range(2))
+    _use(zero, one, "snapshot")
+    for _ in range(508):  # Just past the size of log that brings a snapshot on.
+        zero.set("filler", bytes(8192))
+    zero.delete_key("filler")
+    _use(zero, one, "log")
+    _end_some(server, "new")
+    one._connection.session._last_id = UNACKNOWLEDGED - 1
+    one.add("once", 1)
+
+
+def main():
+    target = BASELINES / f"format-{FORMAT_VERSION}"
+    if target.exists():
+        sys.exit(f"{target} exists. A baseline is never written again.")
+    with tempfile.TemporaryDirectory() as folder:
+        server = Server(Processes(folder), "--max-jobs", 4, lease=60)
+        try:
+            write(server)
+        finally:
+            server.child.popen.terminate()
+            server.child.wait()
+        shutil.copytree(server.state, target, ignore=shutil.ignore_patterns("LOCK"))
+
+
+if __name__ == "__main__":
+    main()
