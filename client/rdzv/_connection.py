@@ -42,6 +42,7 @@ class Connection:
     def __init__(self, server: Server, join: pb.Join) -> None:
         self.server = server
         self.session = Session(join)
+        self.target: Target | None = None  # Where the latest stream went.
         self.pid = os.getpid()
         self.forked = False  # Set in the child, where no thread of ours runs and no lock is safe.
         # Hooks. They run on the connection's threads, so they must be quick and make no store call.
@@ -219,6 +220,7 @@ class Connection:
         return False
 
     def _attach(self, target: Target, options: _channel.Options) -> bool:
+        self.target = target
         session, started = self.session, time.monotonic()
         with self.server.channel(target, options) as channel:
             with self._lock:

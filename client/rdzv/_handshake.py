@@ -1,7 +1,7 @@
 """Finds out why a TLS handshake fails.
 
 gRPC reports most mismatches as a closed socket, just as it reports a server that is restarting.
-So we shake hands ourselves, and conclude only from what the server says, never from its silence.
+So we shake hands ourselves, and conclude nothing from a handshake that is merely cut short.
 """
 
 import contextlib
@@ -23,8 +23,8 @@ def mismatch(endpoint: Address, address: Address, tls: Tls | None) -> str | None
     try:
         if tls is None:
             return _unexpected_tls(server, endpoint, address)
-        with _shake(tls.context(), endpoint, address) as stream:
-            stream.recv(1)  # In TLS 1.3 the verdict on a client's certificate comes afterwards.
+        if _rejects_client(tls, endpoint, address):
+            return _rejected(server, tls)
     except ssl.SSLCertVerificationError as error:
         return _distrust(server, endpoint, error, tls)
     except ssl.SSLError as error:
@@ -38,6 +38,30 @@ def _shake(context: ssl.SSLContext, endpoint: Address, address: Address) -> ssl.
     context.set_alpn_protocols(["h2"])
     with socket.create_connection(address, _WITHIN) as plain:
         return context.wrap_socket(plain, server_hostname=endpoint.host)
+
+
+def _rejects_client(tls: Tls, endpoint: Address, address: Address) -> bool:
+    """gRPC sends no alert for that. It hangs up: after a TLS 1.3 handshake, and within one of 1.2.
+
+    A proxy with nothing behind it completes both, and a server that stops does not do it twice.
+    """
+
+    def hangs_up_afterwards() -> bool:
+        with _shake(tls.context(), endpoint, address) as stream:
+            try:
+                return not stream.recv(1)
+            except (ConnectionResetError, BrokenPipeError):
+                return True
+
+    if not hangs_up_afterwards():
+        return False
+    older = tls.context()
+    older.maximum_version = ssl.TLSVersion.TLSv1_2
+    try:
+        _shake(older, endpoint, address).close()
+    except (ssl.SSLEOFError, ConnectionResetError):
+        return hangs_up_afterwards()
+    return False
 
 
 def _unexpected_tls(server: str, endpoint: Address, address: Address) -> str | None:
@@ -77,14 +101,18 @@ def _alert(server: str, reason: str, tls: Tls | None) -> str | None:
             f"{server} does not speak TLS, and this client insists on it. Start the server with "
             "--tls-cert and --tls-key, or drop the client's TLS settings (RDZV_TLS, RDZV_TLS_CA)."
         )
-    if "ALERT" not in reason or not any(s in reason for s in ("CERTIFICATE", "_CA", "DECRYPT")):
-        return None
+    if "ALERT" in reason and any(sign in reason for sign in ("CERTIFICATE", "_CA", "DECRYPT")):
+        return _rejected(server, tls)
+    return None
+
+
+def _rejected(server: str, tls: Tls | None) -> str:
     if tls is None or not tls.cert:
         return (
             f"{server} requires a TLS client certificate. Set RDZV_TLS_CLIENT_CERT and "
             "RDZV_TLS_CLIENT_KEY, or pass tls_cert= and tls_key=."
         )
     return (
-        f"{server} refused the TLS client certificate {tls.cert} ({reason}). Use one that is in "
+        f"{server} refused the TLS client certificate {tls.cert}. Use one that is in "
         "date, and signed by the authority of the server's --tls-client-ca."
     )
