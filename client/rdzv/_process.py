@@ -217,9 +217,7 @@ def _in_forked_child() -> None:
         _ours.forked_from = os.getppid()
     _ours.not_ours.append(sys.exc_info()[1])
     if in_use and _forks.remedy():
-        _forks.let_go_of(
-            {target.address for each in in_use if (target := getattr(each, "target", None))}
-        )
+        _forks.let_go_of({each.target.address for each in in_use if each.target})
 
 
 # Freeing the parent's gRPC objects in a child would touch locks that its lost threads hold.
