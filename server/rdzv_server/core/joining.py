@@ -7,7 +7,7 @@ from rdzv_proto import limits
 from rdzv_proto.text import duration, printable, rank_ranges
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.types_pb2 import Cause, Error
-from rdzv_server.core import endings, liveness, requests, sealing, upkeep, wire, words
+from rdzv_server.core import endings, liveness, loans, requests, sealing, upkeep, wire, words
 from rdzv_server.core.context import Context, RefusedError
 from rdzv_server.core.model import Gathering, Job, Joiner, Link, Member, Standing, Terms
 
@@ -92,14 +92,18 @@ def _state_lost(ctx: Context, message: pb.Hello, member: Member | None) -> Refus
     how = "an older copy of its state" if same else "another state, or an empty one"
     text = (
         f"The server has lost state that generation {message.generation} of "
-        f"{printable(message.join.job)} has seen: it now runs on {how}."
+        f"{printable(message.join.job)} has seen: it now runs on {how}. "
+        "Collectives can go on, but the store cannot: start the job again."
     )
-    if member is not None and member.generation.running:
+    if member is not None and (generation := member.generation).running:
         # Members that saw less must not be served the older keys either.
-        cause = Cause(kind=Cause.STATE_LOST, summary=text, time_unix=ctx.unix)
-        endings.fail(ctx, member.generation, cause)
-    advice = "Collectives can go on, but the store cannot: start the job again."
-    return RefusedError(Error.STATE_LOST, f"{text} {advice}")
+        loans.recall(ctx, generation)
+        for link in generation.links():
+            ctx.outbox.turn_away(link, Error.STATE_LOST, text)
+        endings.fail(
+            ctx, generation, Cause(kind=Cause.STATE_LOST, summary=text, time_unix=ctx.unix)
+        )
+    return RefusedError(Error.STATE_LOST, text)
 
 
 def _too_late(ctx: Context, job: Job | None, message: pb.Hello) -> RefusedError:
@@ -118,6 +122,8 @@ def _resume(ctx: Context, link: Link, member: Member, message: pb.Hello) -> None
     if member.standing is Standing.LEFT:
         ctx.outbox.send(link, wire.LEFT, last=True)
         return
+    if (cause := member.generation.summary.cause).kind == Cause.STATE_LOST:
+        raise RefusedError(Error.STATE_LOST, cause.summary)
     if old := _unseat(ctx, member):
         _hang_up(ctx, old)
     if member.generation.running:
