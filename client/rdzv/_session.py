@@ -5,6 +5,7 @@ every other call and at `heartbeat_due`, and passes what arrives to `receive`. W
 it calls `closed` and, unless the session is `over`, opens another.
 """
 
+import math
 import secrets
 from collections import deque
 from collections.abc import Callable
@@ -50,8 +51,10 @@ class Session:
         # What the member has to say.
         self.progress: Progress | None = None
         self.busy = False
-        self.heartbeat_due = float("inf")
+        self.heartbeat_due = math.inf
         self.attached = False  # The server has welcomed the current stream.
+        self._interval = 0.0
+        self._phase = self.member_id[0] / 256  # Spreads a large job's heartbeats over the interval.
         self._position: pb.Position | None = None
         self._leaving: pb.Leave | None = None
         self._leave: pb.Leave | None = None  # The same, until this stream has carried it.
@@ -100,11 +103,13 @@ class Session:
 
     def closed(self) -> None:
         self.attached = self._seated = self.spare = False
-        self.heartbeat_due, self.stuck = float("inf"), ""
+        self.heartbeat_due, self.stuck = math.inf, ""
         if not self.over:
             self.borrowed.give_back(0)
 
     def outgoing(self, now: float) -> bytes | None:
+        if self._seated and self.heartbeat_due == math.inf:
+            self.heartbeat_due = now + self._interval * self._phase
         due = now >= self.heartbeat_due
         if self.over or not (due or self.has_more):
             return None
@@ -117,10 +122,9 @@ class Session:
             message.leave.CopyFrom(self._leave)
             self._leave = None
         if self._seated:
-            assert self.welcome is not None
             if due or self.progress is not self._told_progress:
                 self._beat(message, now)
-            self.heartbeat_due = now + self.welcome.heartbeat_interval
+            self.heartbeat_due = now + self._interval * (0.8 + 0.2 * self._phase)
         return message.SerializeToString()
 
     def _fill(self, message: pb.ClientMessage, now: float) -> None:
@@ -173,10 +177,11 @@ class Session:
 
     def _on_welcome(self, welcome: pb.Welcome) -> None:
         self.welcome, self.attached = welcome, True
+        self._interval = welcome.heartbeat_interval
 
     def _on_sealed(self, sealed: pb.Sealed) -> None:
         assert self.welcome is not None
-        self.sealed, self._seated, self.heartbeat_due = sealed, True, 0.0
+        self.sealed, self._seated = sealed, True
         self._position = pb.Position(state_id=self.welcome.state_id, epoch=self.welcome.epoch)
 
     def _on_reply(self, reply: pb.Reply) -> None:

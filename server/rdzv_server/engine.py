@@ -5,11 +5,12 @@ stopped or deposed. A deposed server forgets everything and stands by again.
 """
 
 import asyncio
+import itertools
 import logging
 import secrets
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, TypeVar
 
@@ -26,6 +27,9 @@ _TICK = 0.1  # How often the server checks its own lateness and its hold on the 
 _LATE = 0.25  # With its loop this late, it may have members' messages that it has not read.
 _RETRY = 0.2  # Between attempts at a stuck journal, and looks at one that another server holds.
 _REMIND = 1.0  # How often those who wait for a stuck journal are told why.
+_WRITES_AT_ONCE = 64
+_QUICK_COMMIT = 0.002  # Handing a commit to a thread costs nearly as much as a quick disk does,
+_QUICK_BYTES = 2**16  # so small ones are made on the loop for as long as they stay this quick.
 _SNAPSHOT_BYTES = 4 * 2**20  # The log may grow to this, or to the size of the state.
 _ROW_COST = 32  # What an entry takes in a journal beyond its own bytes.
 
@@ -56,6 +60,7 @@ class Engine:
         self._ticked = asyncio.Event()
         self._timer: tuple[float, asyncio.TimerHandle] | None = None
         self._log_bytes = self._snapshot_of = 0
+        self._quick = False
         self._ended = False  # Since the last commit, a generation's keys may have been dropped.
 
     def step(self) -> "Engine":
@@ -186,9 +191,11 @@ class Engine:
         core = self.core
         if core.ctx.pending.records:
             self._dirty.set()
-        for link in core.take_ready():
-            if stream := self.streams.get(link):
-                stream.wake()
+        ready = core.take_ready()
+        if len(ready) <= _WRITES_AT_ONCE:
+            self._wake(ready)
+        else:
+            self._fan_out(iter(ready))
         for event in core.take_events():
             self._report(event)
         when = core.next_timer()
@@ -197,6 +204,17 @@ class Engine:
                 self._timer[1].cancel()
             delay = max(when - time.monotonic(), 0.001)
             self._timer = (when, self._loop.call_later(delay, self._on_timer))
+
+    def _wake(self, links: Iterable[Link]) -> None:
+        for link in links:
+            if stream := self.streams.get(link):
+                stream.wake()
+
+    def _fan_out(self, links: Iterator[Link]) -> None:
+        """A few in each turn of the loop, so that other jobs are served in between."""
+        if some := list(itertools.islice(links, _WRITES_AT_ONCE)):
+            self._wake(some)
+            self._loop.call_soon(self._fan_out, links)
 
     def _report(self, event: Event) -> None:
         level = logging.WARNING if event.warning else logging.INFO
@@ -231,7 +249,10 @@ class Engine:
         reminded = 0.0
         while True:
             try:
-                await self._call(self.journal.append, commit, entry)
+                if self._quick and len(entry) <= _QUICK_BYTES:
+                    self._timed_append(commit, entry)
+                else:
+                    await self._call(self._timed_append, commit, entry)
                 break
             except StuckError as error:
                 if not self.stuck:
@@ -248,6 +269,11 @@ class Engine:
         if self.stuck:
             log.info("The journal takes writes again.")
             self.stuck = ""
+
+    def _timed_append(self, commit: int, entry: bytes) -> None:
+        self._quick, started = False, time.monotonic()
+        self.journal.append(commit, entry)
+        self._quick = self.journal.local and time.monotonic() - started < _QUICK_COMMIT
 
     def _snapshot_due(self, entry: bytes) -> bool:
         if self._log_bytes + len(entry) > max(_SNAPSHOT_BYTES, self._snapshot_of):

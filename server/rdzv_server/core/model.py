@@ -190,6 +190,7 @@ class Generation:
     meeting_bytes: int = 0
     # Blocked calls, by what they are blocked on: see waits.py.
     blocked: dict[tuple[str, bytes], dict[object, dict[Waiter, None]]] = field(default_factory=dict)
+    explained: dict[object, tuple[float, str]] = field(default_factory=dict)
     watchers: dict[bytes, dict[Member, None]] = field(default_factory=dict)
     loans: Loans = field(default_factory=Loans)
     # Who is in contact: see liveness.py.

@@ -4,6 +4,8 @@ The server has no time-outs. A client cancels at its own deadline, and gets eith
 was already on its way or a TIMEOUT that says who is missing.
 """
 
+import math
+
 from rdzv_proto.text import duration, quoted, rank_ranges
 from rdzv_proto.v1.journal_pb2 import Wrote
 from rdzv_proto.v1.types_pb2 import Cause, Error
@@ -13,7 +15,8 @@ from rdzv_server.core.model import Generation, Member, Standing, Waiter
 
 MEETINGS = ("barrier", "all_gather", "broadcast")
 _SHELF = {"get": "key", "wait": "key", **dict.fromkeys(MEETINGS, "meeting")}
-_DESCRIBED = 256  # Members looked at for one message: thousands may time out together.
+_DESCRIBED = 256  # Members whose state one message sums up.
+_EXPLANATION_LIFE = 1.0  # In a larger generation, where thousands ask or time out together.
 
 
 def _place(waiter: Waiter) -> tuple[tuple[str, bytes], object]:
@@ -77,23 +80,35 @@ def cancel(ctx: Context, waiter: Waiter) -> None:
 def explain(ctx: Context, waiter: Waiter) -> str:
     """What it waits for, and the state of those that could provide it."""
     member, generation = waiter.member, waiter.member.generation
-    text = (
-        f"rank {member.rank} of {words.where(generation)}, is waiting for {words.awaited(waiter)}."
+    about = _place(waiter) if waiter.call in (*MEETINGS, "lock") else None
+    at, others = generation.explained.get(about, (-math.inf, ""))
+    if generation.size <= _DESCRIBED or ctx.now - at > _EXPLANATION_LIFE:
+        others = _others(ctx, waiter)
+        if len(generation.explained) >= _DESCRIBED:
+            generation.explained.clear()
+        generation.explained[about] = (ctx.now, others)
+    return (
+        f"rank {member.rank} of {words.where(generation)}, is waiting for "
+        f"{words.awaited(waiter)}.{others} {words.see_why(generation.job)}"
     )
+
+
+def _others(ctx: Context, waiter: Waiter) -> str:
+    generation, text = waiter.member.generation, ""
     if waiter.call in MEETINGS:
         arrivals = generation.meetings[waiter.key][waiter.round].arrivals
         others = [m for m in generation.members if m.rank not in arrivals]
-        text += f" Missing: {rank_ranges(m.rank for m in others)}."
+        text = f" Missing: {rank_ranges(m.rank for m in others)}."
     elif waiter.call == "lock":
         others = [generation.members[generation.holders[waiter.key, waiter.host][0]]]
-        text += f" It is held by rank {others[0].rank}."
+        text = f" It is held by rank {others[0].rank}."
     else:
-        others = [m for m in generation.members if not m.waiters] or generation.members
-        others = [m for m in others if m is not member]
+        others = [m for m in generation.members if not m.waiters]
+        others = others or [m for m in generation.members if m is not waiter.member]
     if others:
         shown = "" if len(others) <= _DESCRIBED else f" (the first {_DESCRIBED} of {len(others)})"
         text += f" State{shown}: {words.states(ctx, others[:_DESCRIBED])}."
-    return f"{text} {words.see_why(generation.job)}"
+    return text
 
 
 def refuse(ctx: Context, waiter: Waiter, cause: Cause) -> None:
