@@ -45,6 +45,7 @@ class Context:
     pending: Entry = field(default_factory=Entry)  # Applied, and not yet handed to the journal.
     taken: int = 0  # The last commit handed to the journal.
     rolls: int = 0
+    work: int = 0  # Done for the message in hand. One key, or 4 KiB copied, counts as one.
     events: list[Event] = field(default_factory=list)
     # For the metrics: errors by Error.Code, and requests by call.
     refusals: dict[int, int] = field(default_factory=dict)

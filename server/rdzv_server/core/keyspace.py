@@ -4,7 +4,7 @@ import functools
 import re
 from collections import deque
 
-_LAST_NUMBER = re.compile(rb"[0-9]+(?=[^0-9]*\Z)")
+_NO_DIGITS = bytes(set(range(256)) - set(b"0123456789"))
 _LEADING_INTEGER = re.compile(rb"\s*([+-]?)0*([0-9]{1,20})")
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 
@@ -12,12 +12,14 @@ INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 @functools.lru_cache(maxsize=1024)
 def family_of(key: bytes) -> bytes:
     """Keys that differ only in their last number, as those of ranks do, are read ahead together."""
-    return _LAST_NUMBER.sub(b"#", key[-256:])
+    key = key[-256:]
+    head = key.rstrip(_NO_DIGITS)
+    return head.rstrip(b"0123456789") + b"#" + key[len(head) :] if head else key
 
 
 def counter(value: bytes) -> int | None:
     """Reads a value as TCPStore does: a leading 64-bit integer, whatever follows it."""
-    match = _LEADING_INTEGER.match(value)
+    match = _LEADING_INTEGER.match(value, 0, 256)  # Megabytes of blanks would take seconds.
     if match and INT64_MIN <= (number := int(match[1] + match[2])) <= INT64_MAX:
         return number
     return None

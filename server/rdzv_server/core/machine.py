@@ -2,6 +2,7 @@
 
 core.advance(now)                      # before anything else, whenever time has passed
 core.receive(link, data) / core.closed(link)
+core.carry_on(link)                    # now and then while link.paused, before its next message
 commit, entry = core.take_entry()      # then append it, and call core.committed(commit)
 for link in core.take_ready(): ...     # write core.take_message(link), then core.written(...)
 """
@@ -96,8 +97,15 @@ class Core:
     def receive(self, link: Link, data: bytes) -> None:
         try:
             messages.receive(self.ctx, link, pb.ClientMessage.FromString(data), self._welcome)
+            messages.pace(self.ctx, link, len(data))
         except DecodeError:
             self.turn_away(link, Error.PROTOCOL, "The message is not an rdzv.v1.ClientMessage.")
+        except RefusedError as refused:
+            self.turn_away(link, refused.code, refused.text, refused.cause)
+
+    def carry_on(self, link: Link) -> None:
+        try:
+            messages.carry_on(self.ctx, link)
         except RefusedError as refused:
             self.turn_away(link, refused.code, refused.text, refused.cause)
 

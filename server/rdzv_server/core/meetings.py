@@ -17,11 +17,17 @@ _CALLS: dict[int, str] = {
     pb.Meet.ALL_GATHER: "all_gather",
     pb.Meet.BROADCAST: "broadcast",
 }
+_OPEN = 64  # That one member waits at. Each may come to hold a large reply for it.
 _GATHER_BYTES = 256 * 2**20  # Every member is sent all of it in one message.
 
 
 def meet(ctx: Context, member: Member, request: int, call: pb.Meet) -> None:
     generation, name = member.generation, call.name
+    if waits.hoards(ctx, member):
+        raise RefusedError(Error.LIMIT, waits.unread(ctx, member))
+    if len(member.waiters) >= _OPEN and sum(w.round > 0 for w in member.waiters.values()) >= _OPEN:
+        text = f"Rank {member.rank} waits at {_OPEN} barriers, gathers or broadcasts at once, "
+        raise RefusedError(Error.LIMIT, text + "which is the limit. Make fewer at once.")
     rounds = generation.meetings.get(name, {})
     open_to_it = (n for n, meeting in rounds.items() if member.rank not in meeting.arrivals)
     number = min(open_to_it, default=0) or max(rounds, default=0) + 1

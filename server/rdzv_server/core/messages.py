@@ -1,6 +1,6 @@
 """One message from a stream, field by field, and the stream's end."""
 
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, MutableSequence, Sequence, Sized
 from typing import Any
 
 from rdzv_proto import limits
@@ -23,8 +23,15 @@ from rdzv_server.core.model import Joiner, Link, Member
 
 _PROGRESS_BYTES = 16 * 2**10
 _INSPECTION_BYTES = 256 * 2**10
+_UNANSWERED = 2**20
 _EXPLAINED = 16  # Notices a message: each costs a look at the whole generation.
+_WORK = 32 * 2**10  # After this much of one message, other streams get a turn.
+_ENTRY_BYTES = 32 * 2**20  # A stream that is this far ahead of the journal waits for it.
 _UNREAD_SLACK = 32 * 2**20  # Past the limit a stream gets small errors; past this too, none.
+
+
+class _TurnOverError(Exception):
+    """The requests that are done have been taken out of the message."""
 
 
 def receive(ctx: Context, link: Link, message: pb.ClientMessage, welcome: wire.Parts) -> None:
@@ -37,6 +44,8 @@ def receive(ctx: Context, link: Link, message: pb.ClientMessage, welcome: wire.P
         text = "A stream must start with a Hello, and have no second one."
         raise RefusedError(Error.PROTOCOL, text)
     if not known:
+        if len(message.hello.unanswered) > _UNANSWERED:
+            raise RefusedError(Error.PROTOCOL, f"A Hello may name {_UNANSWERED} requests.")
         ctx.outbox.send_now(link, welcome)
         joining.hello(ctx, link, message.hello)
     if link.member is not None:
@@ -64,9 +73,31 @@ def _from_joiner(ctx: Context, joiner: Joiner, message: pb.ClientMessage) -> Non
 
 def _from_member(ctx: Context, link: Link, member: Member, message: pb.ClientMessage) -> None:
     liveness.heard(ctx, member)
-    for field, value in message.ListFields():  # In the order of their numbers.
-        if handle := _FIELDS.get(field.name):
-            handle(ctx, link, member, value)
+    try:
+        for field, value in message.ListFields():  # In the order of their numbers.
+            if handle := _FIELDS.get(field.name):
+                handle(ctx, link, member, value)
+    except _TurnOverError:
+        message.ClearField("acked")
+        link.paused = message
+
+
+def pace(ctx: Context, link: Link, size: int) -> None:
+    """After each message. Without this, one that writes faster than the disk fills the memory."""
+    if link.entry != ctx.taken:
+        link.entry, link.entry_bytes = ctx.taken, 0
+    link.entry_bytes += size
+    if link.entry_bytes > _ENTRY_BYTES and link.paused is None:
+        link.paused = pb.ClientMessage()
+
+
+def carry_on(ctx: Context, link: Link) -> None:
+    if link.paused is None or link.closing or link.member is None:
+        link.paused = None
+    elif link.entry_bytes <= _ENTRY_BYTES or link.entry != ctx.taken or not ctx.pending.records:
+        message, link.paused = link.paused, None
+        link.entry_bytes %= _ENTRY_BYTES
+        _from_member(ctx, link, link.member, message)
 
 
 def _at_most(items: Sized, most: int, what: str) -> None:
@@ -80,7 +111,7 @@ def _acked(ctx: Context, link: Link, member: Member, numbers: Sequence[int]) -> 
         member.replies.pop(number, None)
 
 
-def _requests(ctx: Context, link: Link, member: Member, batch: Sequence[pb.Request]) -> None:
+def _requests(ctx: Context, link: Link, member: Member, batch: MutableSequence[pb.Request]) -> None:
     _at_most(batch, limits.REQUESTS_PER_MESSAGE, "requests")
     if link.unread > 2 * ctx.limits.unread_bytes + _UNREAD_SLACK:
         raise RefusedError(
@@ -88,7 +119,11 @@ def _requests(ctx: Context, link: Link, member: Member, batch: Sequence[pb.Reque
             f"This member has left over {size(ctx.limits.unread_bytes)} of replies unread, and "
             "has gone on sending. Read them, or raise the server's --max-unread-bytes.",
         )
-    for request in batch[:]:  # A slice is quicker to walk than protobuf's own container.
+    ctx.work = 0
+    for done, request in enumerate(batch[:]):  # A slice is quicker to walk than the container.
+        if ctx.work > _WORK:
+            del batch[:done]
+            raise _TurnOverError
         number = request.id
         if number <= link.last_request:
             text = f"Request {number} came after {link.last_request}. Numbers must rise from 1."

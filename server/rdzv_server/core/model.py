@@ -32,6 +32,10 @@ class Link:
     closing: bool = False  # Its last message is on its way; what it sends is ignored.
     closed: bool = False  # That message is in `ready`, or the stream is gone.
     scan: Scan | None = None
+    # What is left of a costly message. The stream is not read meanwhile.
+    paused: pb.ClientMessage | None = None
+    entry: int = 0  # `Context.taken` when it last sent something,
+    entry_bytes: int = 0  # and the bytes that it has sent since that changed.
 
 
 @dataclass(eq=False, slots=True)
@@ -95,6 +99,7 @@ class Waiter:
     key: bytes  # What it is blocked on now.
     since: float
     keys: list[bytes] = field(default_factory=list)
+    weight: int = 0  # The memory that `keys` takes, if they are several.
     found: int = 0  # How many of `keys` have been seen to exist.
     at_least: int = 0
     everyone: bool = False

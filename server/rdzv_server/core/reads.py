@@ -2,15 +2,16 @@
 
 import itertools
 
-from rdzv_proto.text import quoted
+from rdzv_proto.text import quoted, size
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.types_pb2 import Error
 from rdzv_server.core import loans, waits, wire
-from rdzv_server.core.context import Context
+from rdzv_server.core.context import Context, RefusedError
 from rdzv_server.core.keyspace import counter, family_of
 from rdzv_server.core.model import Family, Generation, Member, Poll, Waiter
 
 _REPLY_BYTES = 16 * 2**20  # A `get` of more is answered in part, and the client asks for the rest.
+_KEY_COST = 48  # What Python spends on a key beyond its bytes.
 _POLL_GAP = 5.0  # Reads of one key that are further apart than this are not polling.
 # While many ranks each write one key of a family, a scanning reader would be woken once a key.
 _BURST_PAUSE = 0.005  # So the reply waits until the writes pause for this long,
@@ -21,11 +22,25 @@ def get(ctx: Context, member: Member, request: int, call: pb.Keys) -> None:
     keys = call.keys[:]
     if len(keys) == 1:
         polled(ctx, member, "get", keys[0])
-    _look(ctx, Waiter(member, request, "get", b"", ctx.now, keys))
+    _look(ctx, _waiter(ctx, member, request, "get", keys))
 
 
 def wait(ctx: Context, member: Member, request: int, call: pb.Keys) -> None:
-    _look(ctx, Waiter(member, request, "wait", b"", ctx.now, call.keys[:]))
+    _look(ctx, _waiter(ctx, member, request, "wait", call.keys[:]))
+
+
+def _waiter(ctx: Context, member: Member, request: int, call: str, keys: list[bytes]) -> Waiter:
+    waiter = Waiter(member, request, call, b"", ctx.now, keys)
+    if len(keys) > 1:
+        waiter.weight = sum(map(len, keys)) + _KEY_COST * len(keys)
+        ctx.work += len(member.waiters) // 8
+        if sum(other.weight for other in member.waiters.values()) > ctx.limits.unread_bytes:
+            raise RefusedError(
+                Error.LIMIT,
+                f"Rank {member.rank} is waiting for over {size(ctx.limits.unread_bytes)} of keys. "
+                "Make fewer calls at once, or raise the server's --max-unread-bytes.",
+            )
+    return waiter
 
 
 def check(ctx: Context, member: Member, request: int, call: pb.Keys) -> None:
@@ -43,6 +58,7 @@ def count_keys(ctx: Context, member: Member, request: int, call: pb.Nothing) -> 
 
 
 def list_keys(ctx: Context, member: Member, request: int, call: pb.Nothing) -> None:
+    ctx.work += len(member.generation.keys.values)
     ctx.reply(member, request, wire.body(values=member.generation.keys.values))
 
 
@@ -107,6 +123,12 @@ def _look(ctx: Context, waiter: Waiter, may_defer: bool = True) -> None:
 def _answer(ctx: Context, waiter: Waiter) -> None:
     result = wire.OK
     if waiter.call == "get":
+        link = waiter.member.link
+        if link is not None and link.unread > ctx.limits.unread_bytes:  # One set can wake many.
+            ctx.count_refusal(Error.LIMIT)
+            refusal = wire.refusal(Error.LIMIT, waits.unread(ctx, waiter.member))
+            ctx.reply(waiter.member, waiter.request, refusal)
+            return
         stored, values, room = waiter.member.generation.keys.values, [], _REPLY_BYTES
         for key in waiter.keys:
             values.append(stored.get(key, b""))  # TCPStore reads a queue's name as empty.
@@ -114,6 +136,7 @@ def _answer(ctx: Context, waiter: Waiter) -> None:
             if room <= 0:
                 break
         result = wire.body(values=values)
+        ctx.work += len(result) >> 12
     elif waiter.key in waiter.member.generation.keys.queues:
         result = wire.body(number=1)
     ctx.reply(waiter.member, waiter.request, result, *loans.lend(ctx, waiter))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from rdzv_proto import limits
-from rdzv_proto.text import quoted, size
+from rdzv_proto.text import quoted
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.types_pb2 import Error
 from rdzv_server.core import locks, meetings, reads, waits, wire, writes
@@ -74,6 +74,7 @@ def _run(ctx: Context, link: Link, member: Member, request: pb.Request) -> None:
     ctx.requests[name] = ctx.requests.get(name, 0) + 1
     rule, call = CALLS[name], getattr(request, name)
     keys = rule.keys(call)
+    ctx.work += len(keys)
     if oversize := limits.oversize(keys, rule.values(call)):
         raise RefusedError(Error.LIMIT, oversize)
     if name != "unlock":
@@ -94,11 +95,7 @@ def _check_backlog(ctx: Context, link: Link, member: Member) -> None:
             "limit. Make fewer at once, or raise the server's --max-pending-requests.",
         )
     if link.unread > ctx.limits.unread_bytes:
-        raise RefusedError(
-            Error.LIMIT,
-            f"Rank {member.rank} has over {size(ctx.limits.unread_bytes)} of replies that it has "
-            "not read. Make fewer calls at once, or raise the server's --max-unread-bytes.",
-        )
+        raise RefusedError(Error.LIMIT, waits.unread(ctx, member))
 
 
 def cancel(ctx: Context, member: Member, request: int) -> None:

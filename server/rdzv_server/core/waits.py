@@ -6,7 +6,7 @@ was already on its way or a TIMEOUT that says who is missing.
 
 import math
 
-from rdzv_proto.text import duration, quoted, rank_ranges
+from rdzv_proto.text import duration, quoted, rank_ranges, size
 from rdzv_proto.v1.journal_pb2 import Wrote
 from rdzv_proto.v1.types_pb2 import Cause, Error
 from rdzv_server.core import wire, words
@@ -68,6 +68,18 @@ def disconnect(member: Member) -> None:
     for waiter in list(member.waiters.values()):
         if waiter.call not in MEETINGS and waiter.call != "lock":
             unblock(waiter)
+
+
+def unread(ctx: Context, member: Member) -> str:
+    return (
+        f"Rank {member.rank} has over {size(ctx.limits.unread_bytes)} of replies that it has "
+        "not read. Make fewer calls at once, or raise the server's --max-unread-bytes."
+    )
+
+
+def hoards(ctx: Context, member: Member) -> bool:
+    """Asked by the calls whose replies hold values, and are kept until they are acknowledged."""
+    return sum(map(len, member.replies.values())) > ctx.limits.unread_bytes
 
 
 def cancel(ctx: Context, waiter: Waiter) -> None:

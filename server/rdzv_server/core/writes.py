@@ -68,6 +68,7 @@ def add(ctx: Context, member: Member, request: int, call: pb.Add) -> None:
 
 
 def compare_set(ctx: Context, member: Member, request: int, call: pb.CompareSet) -> None:
+    _check_hoard(ctx, member)
     old = member.generation.keys.values.get(call.key)
     if (old or b"") == call.expected:
         _put(ctx, member, request, call.key, call.desired, wire.body(values=[call.desired]))
@@ -80,6 +81,7 @@ def append(ctx: Context, member: Member, request: int, call: pb.Pair) -> None:
     new = key not in member.generation.keys.values
     make_room(ctx, member.generation, len(value) + len(key) * new, new)
     _change(ctx, member, request, Wrote.APPEND, [key], [value], wire.OK)
+    ctx.work += len(member.generation.keys.values[key]) >> 12
 
 
 def delete(ctx: Context, member: Member, request: int, call: pb.Key) -> None:
@@ -93,12 +95,22 @@ def queue_push(ctx: Context, member: Member, request: int, call: pb.Pair) -> Non
     generation, key = member.generation, call.key
     make_room(ctx, generation, len(key) + len(call.value), 1)
     _change(ctx, member, request, Wrote.PUSH, [key], [call.value], wire.OK)
-    if waiter := next(iter(waits.lines(generation, "queue_pop", key).get(None, ())), None):
+    while waiter := next(iter(waits.lines(generation, "queue_pop", key).get(None, ())), None):
         waits.unblock(waiter)
-        _pop(ctx, waiter.member, waiter.request, key)
+        if not waits.hoards(ctx, waiter.member):
+            _pop(ctx, waiter.member, waiter.request, key)
+            return
+        refusal = wire.refusal(Error.LIMIT, waits.unread(ctx, waiter.member))
+        ctx.reply(waiter.member, waiter.request, refusal)
+
+
+def _check_hoard(ctx: Context, member: Member) -> None:
+    if waits.hoards(ctx, member):
+        raise RefusedError(Error.LIMIT, waits.unread(ctx, member))
 
 
 def queue_pop(ctx: Context, member: Member, request: int, call: pb.QueuePop) -> None:
+    _check_hoard(ctx, member)
     if call.key in member.generation.keys.queues:
         _pop(ctx, member, request, call.key)
     elif call.block:
