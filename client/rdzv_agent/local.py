@@ -353,6 +353,8 @@ class LocalConnection(asyncio.Protocol):
 def _checked(call: Call) -> pb.Reply:
     reply = call.reply
     assert reply is not None
-    if reply.HasField("error") and reply.error.code not in (Error.TIMEOUT, Error.QUEUE_EMPTY):
+    # A join that timed out leaves a TIMEOUT too, which is no answer to any call.
+    harmless = (Error.TIMEOUT, Error.QUEUE_EMPTY) if call.cancelled else (Error.QUEUE_EMPTY,)
+    if reply.HasField("error") and reply.error.code not in harmless:
         raise _RefusedError(reply.error)
     return reply
