@@ -2,6 +2,8 @@
 
 import asyncio
 import re
+import sys
+import textwrap
 from unittest.mock import Mock
 
 import pytest
@@ -38,9 +40,12 @@ GLOO = """
 
 
 @pytest.mark.slow
-def test_a_stuck_gloo_job(server, cli, processes):
+def test_a_stuck_gloo_job(server, cli, processes, tmp_path):
     for rank in range(3):
-        processes.python(GLOO, server.endpoint, rank)
+        script = tmp_path / f"node-{rank}" / "train.py"  # As where each node gets its own copy.
+        script.parent.mkdir()
+        script.write_text(textwrap.dedent(GLOO))
+        processes.start(sys.executable, script, server.endpoint, rank)
     until(lambda: "all_reduce" in cli.await_verdict("stuck")["verdict"])
     out = cli("why", "job")
     assert re.match(
@@ -96,12 +101,13 @@ def test_a_moving_job_is_never_called_stuck(server, cli, processes):
     start(processes, server, *[loop + "; time.sleep(0.02)"] * 2)
     cli.await_verdict("moving")
     kinds = set()
-    until(
-        lambda: (
-            kinds.add(cli.json("why", "job")["kind"])
-            or server.status().members[0].progress.step > 150
-        )
-    )
+
+    def polled_for_a_lease():
+        kinds.add(cli.json("why", "job")["kind"])
+        status = server.status()
+        return status.now_unix - status.generation.sealed_unix > server.lease
+
+    until(polled_for_a_lease)
     assert "moving" in kinds and "stuck" not in kinds
 
 

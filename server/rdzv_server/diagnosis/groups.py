@@ -84,12 +84,12 @@ def add_stacks(diagnosis: Diagnosis, ranks: Iterable[Rank]) -> None:
     for rank in ranks:
         for index, stack in enumerate(rank.inspection.stacks if rank.inspection else ()):
             groups.setdefault((index == 0, stack.SerializeToString()), (stack, []))[1].append(rank)
-    # Many groups differ only in what is no part of the place: a thread's name, or a source line
-    # that one rank could not read in time.
+    # Many groups differ only in what is no part of the place: a thread's name, the folder that
+    # a node runs from, or a source line that one rank could not read in time.
     merged: dict[object, tuple[bool, Inspection.Stack, list[Rank]]] = {}
     for index, ((main, encoded), (stack, members)) in enumerate(groups.items()):
         affordable = index < 10 * _STACKS
-        place = tuple((f.file, f.line) for f in stack.frames) if affordable else encoded
+        place = _place(stack) if affordable else encoded
         _, kept, together = merged.setdefault((main, place), (main, stack, []))
         together += members
         if stack.ByteSize() > kept.ByteSize():
@@ -104,6 +104,10 @@ def add_stacks(diagnosis: Diagnosis, ranks: Iterable[Rank]) -> None:
                 ranks=numbers, host=_host(members), main=main, stack=stack, own_frames=own
             )
     diagnosis.more_stacks = len(ordered) - len(diagnosis.stacks)
+
+
+def _place(stack: Inspection.Stack) -> object:
+    return tuple((f.file.rpartition("/")[2], f.line, f.function) for f in stack.frames)
 
 
 def _ends(ordered: list[T], most: int) -> list[T]:
