@@ -20,6 +20,7 @@ log = logging.getLogger("rdzv")
 
 _HELLO_WITHIN = 60.0  # A stream that says nothing is not kept for ever,
 _LAST_WORDS_WITHIN = 10.0  # nor one that does not read why it is being closed.
+_TURN = 0.005  # What the others get between two parts of a costly message.
 _MUTE_STREAMS = 4096  # Beyond this many that have said nothing, the oldest makes way.
 
 Refusal = tuple["Error.Code", str]
@@ -114,6 +115,10 @@ class _Stream:
                     core.receive(link, data)
                 engine.observer.handled(time.monotonic() - core.ctx.now)
                 del data
+                while link.paused and link in engine.streams:
+                    await asyncio.sleep(_TURN)
+                    with engine.step() as core:
+                        core.carry_on(link)
                 data = await self._call.read()
             if link.closing:
                 return  # The client has finished sending. Its last words are still to go out.
