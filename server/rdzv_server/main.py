@@ -129,6 +129,8 @@ def _access(flags: dict[str, Any]) -> tuple[Guard, Tls | None]:
                 "Pass --token-file, or --insecure if the network is trusted."
             )
     files = flags["tls_cert"], flags["tls_key"], flags["tls_client_ca"]
+    if "" in files:  # An unset shell variable must not turn a check off.
+        raise AccessError("A --tls-* flag has an empty value. Give a file, or drop the flag.")
     if any(files) and not all(files[:2]):
         raise AccessError("TLS needs both --tls-cert and --tls-key.")
     return guard, load_tls(*files) if any(files) else None

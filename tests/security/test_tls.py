@@ -89,6 +89,7 @@ def test_bad_server_files_are_named(processes, pki):
     for flags, words in [
         (["--tls-cert", pki.server.cert], "needs both"),
         (["--tls-client-ca", pki.ca], "needs both"),
+        ([*pki.flags(), "--tls-client-ca", ""], "empty value"),
         (pki.flags((pki.server.cert, pki.client.key)), "is not the key of"),
         (pki.flags((pki.server.key, pki.server.cert)), "holds no certificate"),
     ]:
@@ -99,15 +100,18 @@ def test_bad_server_files_are_named(processes, pki):
 
 
 @contextlib.contextmanager
-def hanging_up(endpoint):
-    """Stands where a server was, and cuts every handshake short. Yields those it has cut."""
+def hanging_up(endpoint, context):
+    """Stands where a server was, and hangs up: with a TLS context, after the handshake."""
     host, port = endpoint.split(":")
     cut = []
 
     def serve():
         with contextlib.suppress(OSError):
             while True:
-                listener.accept()[0].close()
+                with listener.accept()[0] as peer, contextlib.suppress(OSError):
+                    if context:
+                        peer.settimeout(5)
+                        context.wrap_socket(peer, server_side=True).close()
                 cut.append(None)
 
     with socket.create_server((host, int(port))) as listener:
@@ -120,11 +124,15 @@ def hanging_up(endpoint):
             thread.join()
 
 
-def test_a_handshake_cut_short_is_fatal_to_nobody(start_server, pki, background):
+@pytest.mark.parametrize("proxy", [False, True], ids=["restarting", "a proxy with no backend"])
+def test_a_handshake_cut_short_is_fatal_to_nobody(start_server, pki, background, proxy):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(*pki.server)
+    context.set_alpn_protocols(["h2"])
     server = start_server(*pki.flags(mutual=True))
     member = server.join(0, 1, **pki.options())
     server.kill()
-    with hanging_up(server.endpoint) as cut:
+    with hanging_up(server.endpoint, proxy and context) as cut:
         joiner = background(server.join, 0, 1, "other", **pki.options())
         until(lambda: len(cut) > 15, "many handshakes")
     server.start()

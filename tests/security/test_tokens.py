@@ -14,6 +14,7 @@ from rdzv_proto.v1.types_pb2 import Error
 from rdzv_server.access import Guard
 from tests.security.raw import Raw
 from tests.support import until
+from tests.support.namespaces import isolated
 
 ROOT, NLP, VIEWER, NEW = (f"{name}-0123456789abcdef" for name in ("root", "nlp", "viewer", "new"))
 
@@ -210,8 +211,16 @@ def test_listening_beyond_loopback_takes_a_token(processes, flag):
     assert f"{flag} 0.0.0.0:0 would let anybody" in child.err
 
 
-def test_a_token_file_variable_that_is_empty_does_not_open_the_server(processes):
-    child = processes.run(sys.executable, "-m", "rdzv_server", "--token-file", "")
+def test_with_a_token_it_listens_anywhere(processes, file):
+    flags = "--state", "memory", "--listen", ":0", "--http", ":0", "--token-file", file
+    child = processes.start(*isolated(), sys.executable, "-m", "rdzv_server", *flags)
+    child.expect(r"listening on 0\.0\.0\.0:")
+
+
+def test_an_empty_flag_does_not_open_the_server(processes):
+    child = processes.run(
+        sys.executable, "-m", "rdzv_server", "--state", "memory", "--token-file", ""
+    )
     assert child.wait() == 1
     assert "cannot be read" in child.err
 
