@@ -237,6 +237,8 @@ def fatal(
 
 def trouble(code: grpc.StatusCode, details: str) -> str:
     """Why a stream ended or never began, in few words."""
+    if details.startswith("it "):  # The server's own words.
+        return printable(details, 1000)
     for sign, words in (
         ("certificate", "its TLS certificate, or this client's, is not accepted"),
         ("wrong_version_number", "it does not speak TLS"),
@@ -253,4 +255,4 @@ def trouble(code: grpc.StatusCode, details: str) -> str:
             return words
     if code == grpc.StatusCode.UNIMPLEMENTED:
         return "what listens there is not an rdzv-server"
-    return details if details.startswith("it ") else "the connection was closed"
+    return "the connection was closed"
