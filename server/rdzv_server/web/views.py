@@ -66,7 +66,7 @@ def _job_line(job: Job) -> Json:
 
 async def job(ctx: Context, job: Job, rank: int | None) -> Json:
     walk, generation = census.Walk(), job.generation
-    view = _job_line(job) | {"now": ctx.unix, "gatherings": [], "ranks": None}
+    view: Json = _job_line(job) | {"now": ctx.unix, "gatherings": [], "ranks": None}
     view["why"] = words.command("why", job).strip("`")
     view["generations"] = [_summary(summary) for summary in reversed(job.history)]
     if generation is not None:

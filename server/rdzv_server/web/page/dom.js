@@ -18,18 +18,22 @@ function present(children) {
 
 /** Changes only what differs, so that a refresh keeps the selection, focus and open tracebacks. */
 export function show(parent, ...children) {
-  const wanted = present(children);
   const old = [...parent.childNodes];
-  wanted.forEach((node, index) => (index < old.length ? update(old[index], node) : parent.append(node)));
-  old.slice(wanted.length).forEach((node) => node.remove());
+  const byId = new Map(old.filter((node) => node.id).map((node) => [node.id, node]));
+  const byPlace = old.filter((node) => !node.id).reverse();
+  const nodes = new Set(present(children).map((node) => update(node.id ? byId.get(node.id) : byPlace.pop(), node)));
+  for (const node of old) if (!nodes.has(node)) node.remove();
+  let next = parent.firstChild;
+  for (const node of nodes) {
+    if (node === next) next = next.nextSibling;
+    else parent.insertBefore(node, next);
+  }
 }
 
+/** Returns the old node, made like the wanted one, or the wanted one if that cannot be done. */
 function update(old, wanted) {
-  if (old.isEqualNode(wanted)) return;
-  if (!(old instanceof Element) || old.nodeName !== wanted.nodeName || old.id !== wanted.id) {
-    old.replaceWith(wanted);
-    return;
-  }
+  if (old?.isEqualNode(wanted)) return old;
+  if (!(old instanceof Element) || old.nodeName !== wanted.nodeName) return wanted;
   for (const name of old.getAttributeNames()) {
     if (name !== "open" && !wanted.hasAttribute(name)) old.removeAttribute(name);
   }
@@ -37,6 +41,7 @@ function update(old, wanted) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
   show(old, [...wanted.childNodes]);
+  return old;
 }
 
 export function number(value) {

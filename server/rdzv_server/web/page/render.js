@@ -132,7 +132,7 @@ function memberRow(member, chosen) {
   const waiting = member.wait && `${member.wait.what}, for ${duration(member.wait.age)}`;
   return h(
     member.rank === chosen ? "tr.chosen" : "tr",
-    {},
+    { id: `rank-${member.rank}` },
     h("td.figure", {}, member.rank),
     h("td", {}, badge(member.state)),
     h("td.name", {}, member.host),

@@ -1,0 +1,118 @@
+"""Thousands of ranks in one thread: real streams, each of which can be made to misbehave."""
+
+import asyncio
+import contextlib
+import threading
+import time
+
+import grpc
+
+from rdzv._session import Session
+from rdzv_proto.v1 import member_pb2 as pb
+from rdzv_proto.v1.types_pb2 import Inspection, Process, Progress
+from tests.support import until
+
+
+class _Rank:
+    def __init__(self, call, join):
+        self.call, self.session = call, Session(join)
+        self.wake, self.stalled = asyncio.Event(), False
+        self.session.opened()
+        self.tasks = [asyncio.create_task(self._write()), asyncio.create_task(self._read())]
+
+    async def _write(self):
+        session, loop = self.session, asyncio.get_running_loop()
+        with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):
+            while not (session.over or self.stalled):
+                self.wake.clear()
+                if session.inspect:
+                    session.answer_inspection(Inspection(progress=session.progress))
+                if (data := session.outgoing(time.monotonic())) is not None:
+                    await self.call.write(data)
+                    continue
+                timer = loop.call_later(
+                    min(session.heartbeat_due - time.monotonic(), 3600), self.wake.set
+                )
+                await self.wake.wait()
+                timer.cancel()
+
+    async def _read(self):
+        with contextlib.suppress(grpc.RpcError):
+            async for data in self.call:
+                self.session.receive(data)
+                self.wake.set()
+
+
+class Swarm:
+    """Joins `ranks`, all by default, eight to a host. If that is all, it waits for the seal."""
+
+    def __init__(self, endpoint, job, size, ranks=None, host="gpu-{:02}", token=None, **join):
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+
+        async def start():
+            self._channel = grpc.aio.insecure_channel(endpoint)
+            attach = self._channel.stream_stream("/rdzv.v1.Rendezvous/Attach")
+            metadata = [("authorization", f"Bearer {token}")] if token else []
+            self._ranks = {}
+            for rank in range(size) if ranks is None else ranks:
+                process = Process(host=host.format(rank // 8), pid=4400 + rank % 8)
+                request = pb.Join(job=job, rank=rank, world_size=size, process=process, **join)
+                self._ranks[rank] = _Rank(attach(metadata=metadata), request)
+
+        self._run(start())
+        if ranks is None:
+            until(lambda: all(rank.session.sealed for rank in self._ranks.values()), "the seal")
+
+    def _run(self, work):
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    def _each(self, ranks, act):
+        async def work():
+            for number in ranks:
+                act(self._ranks[number])
+                self._ranks[number].wake.set()
+
+        self._run(work())
+
+    def progress(self, ranks, step, phase=""):
+        def act(rank):
+            rank.session.progress, rank.session.heartbeat_due = Progress(step=step, phase=phase), 0
+
+        self._each(ranks, act)
+
+    def block(self, ranks, key):
+        keys = pb.Keys(keys=[key.encode()])
+        self._each(ranks, lambda rank: rank.session.submit(pb.Request(get=keys), lambda: None))
+
+    def stall(self, ranks):
+        """For good. The transport goes on answering."""
+        self._each(ranks, lambda rank: setattr(rank, "stalled", True))
+
+    def drop(self, ranks):
+        self._each(ranks, lambda rank: rank.call.cancel())
+
+    def leave(self, ranks):
+        self._each(ranks, lambda rank: rank.session.leave())
+        until(lambda: all(self._ranks[rank].session.over for rank in ranks), "the leave")
+
+    def fail(self, rank, summary, traceback=""):
+        failure = pb.Failure(summary=summary, traceback=traceback)
+        self._each([rank], lambda rank: rank.session.leave(failure))
+        until(lambda: self._ranks[rank].session.over, "the failure to be stored")
+
+    def close(self):
+        async def stop():
+            tasks = [task for rank in self._ranks.values() for task in rank.tasks]
+            for rank in self._ranks.values():
+                rank.call.cancel()
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            await self._channel.close()
+
+        if self._thread.is_alive():
+            self._run(stop())
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
