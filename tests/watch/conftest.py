@@ -16,6 +16,9 @@ _RANK = """
 
     rank, t, store = int(sys.argv[1]), torch.ones(4), None
 
+    def say(line):
+        os.write(1, line.encode() + os.linesep.encode())  # In one piece, unlike print.
+
     def join(endpoint, size, job="job", **options):
         global store
         if dist.is_initialized():
@@ -47,7 +50,7 @@ _RANK = """
                 number = questions.read()
             seen = store._group._connection.inspection()
             pending = [MessageToDict(one) for one in seen.pending]
-            print(f"inspection {number} {pending!r}")
+            say(f"inspection {number} {pending!r}")
 
     os.mkfifo(f"ask-{os.getpid()}")
     threading.Thread(target=report, daemon=True).start()
@@ -60,9 +63,9 @@ _RANK = """
                 value = eval(compile(ast.Expression(last.value), "<test>", "eval"))
             else:
                 value = exec(compile(ast.Module([last], []), "<test>", "exec"))
-            print(f"result {number} {value!r}")
+            say(f"result {number} {value!r}")
         except Exception as error:
-            print(f"result {number} {'raised ' + repr(error)!r}")
+            say(f"result {number} {'raised ' + repr(error)!r}")
 """
 
 

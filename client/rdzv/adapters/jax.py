@@ -1,0 +1,165 @@
+"""`jax.distributed.initialize`, with a coordinator of its own for each generation.
+
+JAX cannot abort a collective. So where RobustStore would break one, this ends the process.
+"""
+
+import atexit
+import contextlib
+import inspect
+import ipaddress
+import os
+import socket
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+
+import rdzv
+from rdzv import _failure, _process, _settings
+from rdzv._failure import OnFailure
+from rdzv_proto.v1.types_pb2 import Cause
+
+__all__ = ["initialize"]
+
+_POLL = 0.2
+_EXIT_HANDLERS_GET = 2.0
+# JAX aborts a process that loses the coordinator, so the others get time to print and exit first.
+_COORDINATOR_LINGERS = _EXIT_HANDLERS_GET + 3.0
+
+
+def initialize(
+    endpoint: str | None = None,
+    job: str | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    *,
+    coordinator_host: str | None = None,
+    on_failure: OnFailure | None = None,
+    **options: Any,
+) -> rdzv.Group:
+    """Joins a job, and initializes JAX's distributed system on the new generation.
+
+    Each of `options` goes to `rdzv.join` if that takes it, else to `jax.distributed.initialize`.
+    `coordinator_host` (RDZV_COORDINATOR_HOST) is where the others can reach rank 0; by default,
+    the address from which it reaches the server. After another rank's failure, every process
+    prints its cause and traceback, and unless `on_failure` says otherwise exits with status 1.
+    """
+    on_failure = _failure.setting(on_failure)
+    ours = inspect.signature(rdzv.join).parameters
+    theirs = {name: options.pop(name) for name in list(options) if name not in ours}
+    if chosen := theirs.keys() & {"coordinator_address", "num_processes", "process_id"}:
+        raise TypeError(f"rdzv sets {min(chosen)}. Pass coordinator_host, world_size or rank.")
+    inspect.signature(jax.distributed.initialize).bind(**theirs)  # A typo fails before the join.
+
+    with contextlib.ExitStack() as on_error:
+        group = on_error.enter_context(rdzv.join(endpoint, job, rank, world_size, **options))
+        watch = threading.Thread(
+            target=_watch, args=(group, on_failure), name="rdzv-watch", daemon=True
+        )
+        watch.start()
+        address = _coordinator(group, coordinator_host)
+        if address.startswith("127.") and not os.environ.get("JAX_COORDINATOR_BIND_ADDRESS"):
+            theirs.setdefault("coordinator_bind_address", address)
+        jax.distributed.initialize(address, group.world_size, group.rank, **theirs)
+        on_error.pop_all()
+    failed = threading.Event()  # From Python 3.12 no thread can be started during the exit.
+    threading.Thread(target=_bound_the_exit, args=(failed,), name="rdzv-exit", daemon=True).start()
+    atexit.register(_at_exit, group, watch, failed)
+    return group
+
+
+def _coordinator(group: rdzv.Group, host: str | None) -> str:
+    together = len(set(group.all_gather("rdzv/jax/network", _network()))) == 1
+    address = None
+    if group.rank == 0:
+        host = host or _settings.variable("RDZV_COORDINATOR_HOST")
+        host = host or ("127.0.0.1" if together else _own_address(group))
+        with socket.socket() as probe:
+            probe.bind(("", 0))
+            port = probe.getsockname()[1]
+        address = f"[{host.strip('[]')}]:{port}" if ":" in host else f"{host}:{port}"
+    return group.broadcast("rdzv/jax/coordinator", address).decode()
+
+
+def _network() -> str:
+    """The same for processes that share a loopback interface, and for no others."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+        return f"{socket.gethostname()} {boot} {os.readlink('/proc/self/ns/net')}"
+    except OSError:
+        return socket.gethostname()
+
+
+def _own_address(group: rdzv.Group) -> str:
+    for server in group._connection.server.endpoints:
+        with contextlib.suppress(OSError, ValueError):
+            family, kind, _, _, address = socket.getaddrinfo(
+                server.host, server.port, type=socket.SOCK_DGRAM
+            )[0]
+            with socket.socket(family, kind) as probe:
+                probe.connect(address)  # It only looks up the route, and sends nothing.
+                own: str = probe.getsockname()[0]
+            if not ipaddress.ip_address(own).is_loopback:
+                return own
+    return socket.gethostname()
+
+
+def _watch(group: rdzv.Group, on_failure: OnFailure) -> None:
+    connection, news = group._connection, threading.Event()
+    session = connection.session
+    connection.listeners.append(news.set)
+    while True:
+        news.clear()
+        over, verdict = session.over, _failure.verdict(session)
+        if session.leaving or (over and verdict is None):
+            return
+        if verdict is not None:
+            break
+        news.wait()
+
+    exits = on_failure == "exit" or (on_failure == "abort" and not verdict.presumed)
+    _failure.announce(connection, verdict.error, "ignore" if exits else on_failure)
+    # A silent rank may only be cut off from the server. JAX's own heartbeats can tell.
+    if on_failure == "abort" and verdict.cause.kind == Cause.CLOSED:
+        exits = _stands_while_nothing_moves(group)
+    if exits:
+        if group.rank == 0:
+            time.sleep(_COORDINATOR_LINGERS)
+        _failure.exit_now(connection, "exiting, since JAX cannot go on without all its processes.")
+
+
+def _stands_while_nothing_moves(group: rdzv.Group) -> bool:
+    session = group._connection.session
+    since, progress = time.monotonic(), group._progress()
+    while not session.leaving and (verdict := _failure.verdict(session)):
+        if verdict.patience is None or progress != group._progress():
+            if session.over:
+                break
+            since, progress = time.monotonic(), group._progress()
+        elif time.monotonic() - since >= verdict.patience:
+            return True
+        time.sleep(_POLL)
+    return False
+
+
+def _at_exit(group: rdzv.Group, watch: threading.Thread, failed: threading.Event) -> None:
+    """Runs ahead of JAX's own handler, which waits for every process, for up to five minutes."""
+    if group._connection.forked:
+        return
+    if getattr(sys, "last_value", None) is None or _process._interactive():
+        jax.distributed.shutdown()  # While still a member, to hear of a peer that fails later.
+        verdict = _failure.verdict(group._connection.session)
+        if verdict is not None and not verdict.presumed:
+            watch.join(2 * _COORDINATOR_LINGERS)  # It prints the cause, and sets the exit status.
+    else:
+        failed.set()
+
+
+def _bound_the_exit(failed: threading.Event) -> None:
+    """This process has failed, and the peers that JAX is about to wait for are exiting too."""
+    failed.wait()
+    time.sleep(_EXIT_HANDLERS_GET)
+    os._exit(1)
