@@ -24,6 +24,7 @@ from typing import Any, NoReturn, cast
 import torch
 import torch._dynamo  # Optimizers and DDP import this on first use, which takes seconds.
 import torch.distributed as dist
+from torch._C._distributed_c10d import TCPStore
 from torch.nn.parallel import DistributedDataParallel
 
 from rdzv_torch import RobustStore
@@ -94,7 +95,7 @@ class _Rank:
             if self.rank == 0:
                 self.say(f"and rank 1 are sealed into generation {store.generation}", "good")
             return store
-        return dist.TCPStore("127.0.0.1", int(self.endpoint), timeout=_PATIENCE)
+        return TCPStore("127.0.0.1", int(self.endpoint), timeout=_PATIENCE)
 
     def _greet(self, store: Any, rerun: bool) -> None:
         store.set(f"pid/{self.rank}", str(os.getpid()))
@@ -131,7 +132,7 @@ def _host_tcpstore(port: Connection) -> None:
     # By itself TCPStore listens on every interface.
     listener = socket.create_server(("127.0.0.1", 0))
     number = listener.getsockname()[1]
-    store = dist.TCPStore(
+    store = TCPStore(
         "127.0.0.1", number, None, True, wait_for_workers=False, master_listen_fd=listener.detach()
     )
     port.send(store.port)

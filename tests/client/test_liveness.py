@@ -123,3 +123,33 @@ def test_no_signal_handler_is_replaced(server, processes):
         server.endpoint,
     )
     assert (child.wait(), child.out, child.err) == (0, "mine\nTrue 1\n", "")
+
+
+def test_a_wall_clock_that_jumps_changes_nothing(server, puppets):
+    skewed, other = puppets(server, 2)
+    skewed.ask("setattr(time, 'time', __import__('itertools').count(0, 10**6).__next__)")
+    skewed.send("group.get('k', timeout=100)")
+    server.await_blocked(0)
+    other.ask("group.set('k', 'v')")
+    assert skewed.result() == b"v"
+
+
+def test_a_long_join_or_wait_warns_of_who_is_missing(server, puppet):
+    rank = puppet()
+    rank.ask("setattr(rdzv._connection, 'WARN_EVERY', 0.1)")
+    rank.join(server.endpoint, 0, 2).child.expect(r"rdzv: 1 of 2 ranks .* Missing: rank 1\.")
+    late = server.join(1, 2)
+    rank.send("group.barrier('ready')").child.expect(r"barrier 'ready'\. Missing: rank 1\.")
+    late.barrier("ready")
+    assert rank.result() is None
+
+
+def test_a_frozen_reader_delays_an_overwrite_and_never_sees_the_old_value(start_server, puppets):
+    server = start_server(lease=600)
+    reader, writer = puppets(server, 2)
+    writer.ask("group.multi_set(['n/0', 'n/1'], ['old', 'old'])")
+    assert reader.ask("group.wait(['n/0']) or b'n/1' in group._borrowed._loan[0]")
+    reader.child.freeze()
+    assert writer.ask("group.set('n/1', 'new')") is None
+    reader.send("group.get('n/1')").child.thaw()
+    assert reader.result() == b"new"

@@ -88,20 +88,25 @@ def test_a_server_that_lost_its_state_says_so(server):
         group.check(["k"])
 
 
-def test_a_server_that_was_restored_from_an_older_copy_says_so(server, tmp_path):
-    writer, idle = server.world(2)
-    writer.set("k", "old")
-    server.kill()
-    shutil.copytree(server.state, tmp_path / "backup")
-    server.start()
-    writer.set("k", "new")
-    server.kill()
-    server.state = tmp_path / "backup"
-    server.start()
-    with pytest.raises(rdzv.UnavailableError, match="an older copy"):
-        writer.get("k")
-    with pytest.raises(rdzv.RendezvousError, match="an older copy"):
-        idle.get("k")
+def test_a_server_that_was_restored_from_an_older_copy_says_so(server, tmp_path, background):
+    with Proxy(server.endpoint) as proxy:
+        joining = background(server.join, 1, 2, endpoint=proxy.endpoint)
+        writer, absent = server.join(0, 2), joining.result()
+        writer.set("k", "old")
+        proxy.refusing = True  # So this rank sees nothing that the copy lacks.
+        server.kill()
+        shutil.copytree(server.state, tmp_path / "backup")
+        server.lease = 600
+        server.start()
+        writer.set("k", "new")
+        server.kill()
+        server.state = tmp_path / "backup"
+        server.start()
+        with pytest.raises(rdzv.UnavailableError, match="an older copy"):
+            writer.get("k")
+        proxy.refusing = False
+        with pytest.raises(rdzv.RendezvousError, match="an older copy"):
+            absent.get("k")
 
 
 @pytest.mark.parametrize("restart", [False, True], ids=["link cut", "and the server killed"])

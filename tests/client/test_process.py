@@ -87,7 +87,18 @@ def test_a_forked_child_does_not_keep_its_dead_parent_alive(start_server, puppet
         survivor.get("never")
 
 
-@pytest.mark.parametrize("first", ["import grpc", "import grpc; use(grpc)"])
+@pytest.mark.parametrize(
+    "first",
+    [
+        "import grpc",
+        pytest.param(
+            "import grpc; use(grpc)",
+            marks=pytest.mark.xfail(reason="gRPC has settled what it logs, and logs each fork"),
+        ),
+        "os.environ['GRPC_VERBOSITY'] = 'ERROR'; import grpc; use(grpc)",
+    ],
+    ids=["imported", "used", "used, with the remedy"],
+)
 def test_a_fork_is_quiet_also_where_grpc_came_first(server, processes, first):
     children.check_quiet_forks(processes, server, sys.executable, first)
 
