@@ -213,8 +213,8 @@ def _tell_those_behind(ctx: Context, gathering: Gathering, join: pb.Join) -> Non
         return
     if not earlier.running or earlier.members[join.rank].standing is Standing.LEFT:
         text = (
-            f"rank {join.rank} ({words.process(join.process)}) has left {words.where(earlier)}, "
-            "and waits for the others to join the next one."
+            f"rank {join.rank} ({words.process(join.process)}) waits for the members of "
+            f"{words.where(earlier)}, to join the next one."
         )
         sealing.announce(ctx, earlier, 1, text)
 

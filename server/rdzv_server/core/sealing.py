@@ -89,7 +89,7 @@ def announce(ctx: Context, generation: Generation, waiting: int, text: str = "")
     if bool(waiting) != (generation.regather is not None):
         regather = pb.Regather(waiting=waiting, message=text)
         generation.regather = regather if waiting else None
-        if waiting:
+        if waiting and generation.connected:
             ctx.log("regather", generation.job, text)
         news = wire.message(regather=regather)
         for link in generation.links():
