@@ -230,8 +230,8 @@ def fatal(
     with contextlib.suppress(OSError):
         targets = [target] if target else server.resolve()
         target = next((each for each in targets if str(each.address) in details), targets[0])
-        if text := _handshake.mismatch(target.endpoint, target.address, server.tls):
-            return Error(code=Error.AUTH, message=text)
+        if mismatch := _handshake.mismatch(target.endpoint, target.address, server.tls):
+            return Error(code=Error.AUTH, message=mismatch)
     return None
 
 

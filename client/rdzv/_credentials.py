@@ -64,7 +64,8 @@ class Tls:
             raise AuthError(f"The CA file {self.ca} is damaged.") from None
         if self.cert and self.key:
             try:
-                context.load_cert_chain(*map(os.path.expanduser, (self.cert, self.key)), "")
+                cert, key = os.path.expanduser(self.cert), os.path.expanduser(self.key)
+                context.load_cert_chain(cert, key, password="")  # Or OpenSSL would prompt.
             except OSError:
                 raise AuthError(
                     f"{self.key} is not the key of the client certificate {self.cert}, or one of "

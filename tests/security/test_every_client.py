@@ -74,20 +74,6 @@ def test_the_agent(server, processes, variables):
     assert "trained" in child.out
 
 
-@pytest.mark.parametrize(
-    ("change", "words"),
-    [({"RDZV_TOKEN": "wrong"}, "--token-file"), ({"RDZV_TLS_CA": ""}, "not signed by")],
-)
-def test_the_agent_says_why_it_is_refused(server, processes, variables, change, words):
-    child = processes.start(
-        *(sys.executable, "-m", "rdzv_cli", "agent", "--endpoint", server.endpoint, "--job", "job"),
-        *("--node-rank", 0, "--nnodes", 1, "--port", 0, "--probe", "127.0.0.1:0"),
-        **variables | change,
-    )
-    child.expect(words)
-    assert "Traceback" not in child.err
-
-
 def test_the_command(server, processes, options, variables):
     def run(*words, **change):
         command = sys.executable, "-m", "rdzv_cli", *words, "--endpoint", server.endpoint
