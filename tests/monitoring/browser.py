@@ -1,6 +1,7 @@
 """Chromium, driven over its DevTools pipe."""
 
 import base64
+import contextlib
 import json
 import os
 import subprocess
@@ -30,7 +31,8 @@ class Browser:
         assert up == ["lo"], "Chromium calls outside addresses. Run this in tests/support/isolate."
         # Chromium reads commands on file 3, and answers on file 4.
         launch = ["bash", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >&2', "-", program("chromium")]
-        with open(folder / "chromium.log", "wb") as log:
+        self._log = folder / "chromium.log"
+        with self._log.open("wb") as log:
             self._process = subprocess.Popen(
                 [*launch, *_FLAGS, f"--user-data-dir={folder / 'profile'}"],
                 stdin=subprocess.PIPE,
@@ -44,8 +46,9 @@ class Browser:
         self._serial += 1
         command = {"id": self._serial, "method": method, "params": params}
         command |= {"sessionId": session} if session else {}
-        self._process.stdin.write(json.dumps(command).encode() + b"\0")
-        self._process.stdin.flush()
+        with contextlib.suppress(BrokenPipeError):  # The read says more.
+            self._process.stdin.write(json.dumps(command).encode() + b"\0")
+            self._process.stdin.flush()
         while (message := self._next()).get("id") != self._serial:
             self.events.append(message)
         assert "error" not in message, message
@@ -54,7 +57,7 @@ class Browser:
     def _next(self):
         while b"\0" not in self._buffer:
             data = os.read(self._process.stdout.fileno(), 2**20)
-            assert data, "Chromium has exited"
+            assert data, f"Chromium exited with {self._process.wait()}:\n{self._log.read_text()}"
             self._buffer += data
         message, _, self._buffer = self._buffer.partition(b"\0")
         return json.loads(message)

@@ -100,7 +100,8 @@ def test_endings_are_counted_by_outcome_and_cause(server, swarm):
         ("fenced", "superseded", 1),
         ("finished", "none", 1),
     }
-    assert now("rdzv_errors_total", code="fenced") == 1
+    # The survivors of the two failed generations were fenced too.
+    assert now("rdzv_errors_total", code="fenced") == 3
     server.restart()
     assert scrape(server).job("recent_failures") == 2
 

@@ -9,7 +9,7 @@ const WITHOUT_CAUSE = { finished: "All ranks left.", lost: "No rank is in contac
 const badge = (state) => h(`span.badge.${state}`, {}, state);
 
 /** The server's sentences mark commands with backticks. */
-const sentence = (text) => text.split(/`(rdzv [^`]+)`/).map((part, index) => (index % 2 ? h("code", {}, part) : part));
+const sentence = (text) => text.split(/`((?:rdzv|py-spy) [^`]+)`/).map((part, index) => (index % 2 ? h("code", {}, part) : part));
 
 function table(headings, rows) {
   const head = h("thead", {}, h("tr", {}, headings.map((text) => h("th", {}, text))));
