@@ -12,6 +12,7 @@ import sys
 import pytest
 
 import rdzv
+from tests.security.certificates import Pki
 from tests.support import free_port, until
 from tests.support.processes import environment
 
@@ -177,6 +178,16 @@ def test_tokens(start_server, cli, tmp_path):
     assert "running" in cli("status", "job", "--token-file", file)
     assert "generation 1" in cli("why", "job", RDZV_TOKEN_FILE=str(file))
     assert "TLS" in refusal(cli.run("jobs", "--tls", RDZV_TOKEN=token), 5)
+
+
+@pytest.mark.slow
+def test_tls_flags(start_server, cli, tmp_path):
+    pki = Pki(tmp_path)
+    cli.server = start_server(*pki.flags(mutual=True), state="memory")
+    ours = ("--tls-cert", pki.client.cert, "--tls-key", pki.client.key)
+    assert cli("jobs", "--tls-ca", pki.ca, *ours) == "There are no jobs.\n"
+    assert "speaks TLS" in refusal(cli.run("jobs"), 5)
+    assert "not signed by" in refusal(cli.run("jobs", "--tls-ca", pki.other_ca, *ours), 5)
 
 
 @pytest.mark.slow
