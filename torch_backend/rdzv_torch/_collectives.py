@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,7 +37,7 @@ class Collectives:
         self._names: dict[Key, str] = {}
         self._lookups: dict[Key, tuple[int, Counters]] = {}
         self._counters: dict[Key, Counters] = {}
-        self._sequences: dict[str, int] = {}
+        self._sequences: dict[str, dict[str, int]] = {}
         self._places: dict[int, tuple[int, int]] = {}
         self._since: dict[int, float] = {}
 
@@ -58,7 +58,7 @@ class Collectives:
         """The counters, and whether any has moved since the last sample."""
         groups = self._groups()
         counters = {k: v for k, v in _recorder.counters().items() if k not in self._earlier}
-        sequences = {name: _gloo_sequence(group.handle) for name, group in groups.items()}
+        sequences = {name: _sequences(group.handle) for name, group in groups.items()}
         self._learn_names(counters, groups)
         counters = {key: one for key, one in counters.items() if self._names.get(key) in groups}
         moved = (counters, sequences) != (self._counters, self._sequences)
@@ -74,14 +74,14 @@ class Collectives:
 
     def _progress(self, name: str) -> GroupProgress:
         recorded = {k[0]: one for k, one in self._counters.items() if self._names[k] == name}
-        gloo, nccl = recorded.get("gloo", Counters(0, 0)), recorded.get("nccl", Counters(0, 0))
-        if gloo.enqueued == gloo.completed:  # Sends and receives show only in the sequence.
-            gloo = Counters(*[max(gloo.enqueued, self._sequences[name])] * 2)
-        return GroupProgress(
-            group=name,
-            enqueued=gloo.enqueued + nccl.enqueued,
-            completed=gloo.completed + nccl.completed,
-        )
+        progress = GroupProgress(group=name)
+        for backend, sequence in self._sequences[name].items():
+            enqueued, completed = recorded.get(backend, (sequence, sequence))
+            if backend == "gloo" and enqueued == completed:
+                enqueued = completed = max(enqueued, sequence)  # It counts sends and receives too.
+            progress.enqueued += enqueued
+            progress.completed += completed
+        return progress
 
     def _learn_names(self, counters: dict[Key, Counters], groups: dict[str, _Group]) -> None:
         unnamed = counters.keys() - self._names.keys()
@@ -96,22 +96,17 @@ class Collectives:
             if key[0] == "gloo" and seen != counters[key] and (tries < _LOOKUPS or waiting):
                 self._lookups[key], worth_a_look = (tries + 1, counters[key]), True
         if worth_a_look and groups:
-            self._entries({"gloo"})
+            self._entries(["gloo"])
 
-    def _entries(self, backends: set[str]) -> list[Entry]:
+    def _entries(self, backends: Iterable[str] = _recorder.DUMPS) -> list[Entry]:
         entries = [e for e in _recorder.entries(backends) if e.key not in self._earlier]
         self._names.update((entry.key, entry.group) for entry in entries)
         return entries
 
-    def _backends(self) -> set[str]:
-        """NCCL's entries are read only if it has something to show."""
-        waiting = {key[0] for key, one in self._counters.items() if one.enqueued != one.completed}
-        return {"gloo"} | waiting
-
     def pending(self) -> list[PendingOperation]:
         """What has been entered and not finished, oldest first. Call `sample` just before."""
         groups, found = self._groups(), []
-        for entry in self._entries(self._backends()) if groups else ():
+        for entry in self._entries() if groups else ():
             if not entry.done and (group := groups.get(entry.group)):
                 age = max(0.0, time.time() - entry.created_unix)
                 peer = None if entry.peer is None else _global(group, entry.peer)
@@ -131,7 +126,7 @@ class Collectives:
                     peer = blocked.peer
                     if peer is None and blocked.group_peer is not None:
                         peer = _global(group, blocked.group_peer)
-                    sequence = 0 if blocked.p2p else self._sequences.get(name, 0)
+                    sequence = 0 if blocked.p2p else max(_sequences(handle).values(), default=0)
                     found.append(self._operation(name, group, blocked.name, sequence, age, peer))
         return sorted(found, key=lambda one: -one.age)[:_PENDING]
 
@@ -152,7 +147,7 @@ class Collectives:
         }
         proofs = [
             entry
-            for entry in self._entries({key[0] for key in self._counters})
+            for entry in self._entries()
             if entry.done and entry.created_unix > since_unix and entry.group in names
             if entry.name.startswith(_NEED_ALL)
         ]
@@ -185,12 +180,14 @@ def _nccl(handle: Any) -> Any:
     return _backend(handle, "cuda", "ProcessGroupNCCL")
 
 
-def _gloo_sequence(handle: Any) -> int:
-    """How many operations this rank has entered, sends and receives included."""
-    try:
-        return int(_backend(handle, "cpu", "ProcessGroupGloo")._get_sequence_number_for_group())
-    except (AttributeError, RuntimeError):
-        return 0
+def _sequences(handle: Any) -> dict[str, int]:
+    """How many operations this rank has entered on each backend. It needs no recorder."""
+    backends = {"gloo": _backend(handle, "cpu", "ProcessGroupGloo"), "nccl": _nccl(handle)}
+    return {
+        name: getattr(backend, "_get_sequence_number_for_group", int)()
+        for name, backend in backends.items()
+        if backend is not None
+    }
 
 
 def _abort_nccl(backends: list[Any]) -> None:

@@ -1,6 +1,6 @@
 """Operations that the flight recorder lacks, read from the frames that are blocked in them.
 
-gloo records neither send nor receive, and before torch 2.8 nothing at all.
+gloo records neither send nor receive, and in older versions of torch nothing at all.
 """
 
 import dis

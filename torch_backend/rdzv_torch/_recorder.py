@@ -1,12 +1,13 @@
 """torch's flight recorder, which gloo and NCCL each keep. Where torch has none, it is empty."""
 
 import pickle
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from torch._C import _distributed_c10d as c10d
 
-_DUMPS = {"gloo": "_dump_fr_trace", "nccl": "_dump_nccl_trace"}
+DUMPS = {"gloo": "_dump_fr_trace", "nccl": "_dump_nccl_trace"}
 
 Key = tuple[str, int]  # The backend, and its number for a group in this process.
 
@@ -30,7 +31,7 @@ class Entry:
 def _dump(backend: str, entries: bool) -> dict[str, Any]:
     try:
         # Made by torch, in this process, a moment ago.
-        return dict(pickle.loads(getattr(c10d, _DUMPS[backend])(entries, False, False)))
+        return dict(pickle.loads(getattr(c10d, DUMPS[backend])(entries, False, False)))
     except (AttributeError, TypeError, RuntimeError):
         return {}
 
@@ -42,19 +43,19 @@ def counters() -> dict[Key, Counters]:
             max(0, int(status["last_enqueued_collective"])),
             max(0, int(status["last_completed_collective"])),
         )
-        for backend in _DUMPS
+        for backend in DUMPS
         for number, status in _dump(backend, entries=False).get("pg_status", {}).items()
     }
 
 
-def entries(backends: set[str]) -> list[Entry]:
+def entries(backends: Iterable[str] = DUMPS) -> list[Entry]:
     """The latest operations, oldest first. It holds the GIL for tens of milliseconds.
 
-    For NCCL it also queries CUDA events, which would break a graph that is being captured.
+    For NCCL it also queries the CUDA events of unfinished work, so it is not for a healthy job.
     """
     return [
         parse(backend, entry)
-        for backend in sorted(backends)
+        for backend in backends
         for entry in _dump(backend, entries=True).get("entries", [])
     ]
 

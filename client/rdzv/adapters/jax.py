@@ -150,7 +150,8 @@ def _at_exit(group: rdzv.Group, watch: threading.Thread, failed: threading.Event
     if group._connection.forked:
         return
     if getattr(sys, "last_value", None) is None or _process._interactive():
-        jax.distributed.shutdown()  # While still a member, to hear of a peer that fails later.
+        # While still a member, to hear of a peer that fails later.
+        jax.distributed.shutdown()  # type: ignore[no-untyped-call]
         verdict = _failure.verdict(group._connection.session)
         if verdict is not None and not verdict.presumed:
             watch.join(2 * _COORDINATOR_LINGERS)  # It prints the cause, and sets the exit status.
