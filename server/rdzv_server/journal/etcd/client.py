@@ -26,6 +26,7 @@ _HEDGE = 0.25  # A healthy etcd answers in milliseconds.
 _PATIENCE = 2.5  # Outlasts an election, at etcd's default timeouts.
 _SLOWEST = 2**19  # Bytes a second. Large calls get more time.
 _STALE_TOKEN = ("invalid auth token", "revision of auth store is old", "revision in header is old")
+_TLS_FAILED = "TLS failed, so check RDZV_ETCD_CA and RDZV_ETCD_CERT"
 _OPTIONS = [
     ("grpc.enable_http_proxy", 0),
     ("grpc.use_local_subchannel_pool", 1),
@@ -238,7 +239,7 @@ def _trouble(code: grpc.StatusCode, details: str) -> str:
         (("no leader", "leader changed"), "it has no leader"),
         (("refused",), "connection refused"),
         (("resolv", "dns"), "the name does not resolve"),
-        (("ssl", "tls", "certificate", "peer name"), "TLS failed, so check RDZV_ETCD_CA and _CERT"),
+        (("ssl", "tls", "tsi_", "certificate", "peer name"), _TLS_FAILED),
         (("closed", "reset", "broken pipe", "end of tcp"), "it hung up, and may want TLS"),
     ):
         if any(sign in details.lower() for sign in signs):

@@ -11,7 +11,7 @@ Two keys decide. `leader` lives on an etcd lease, and goes when its server stops
 - A writer that resigns deletes both keys. With no `epoch`, a challenger need not wait.
 
 So the lease says when to try, and safety does not rest on its timing. It could not: etcd revokes
-leases early when a frozen etcd leader thaws (before 3.5.13), and when an operator tells it to.
+a lease early if an operator says so, and older releases also do when a frozen etcd leader thaws.
 """
 
 import contextlib
