@@ -1,5 +1,7 @@
 """`on_failure`, where something has failed."""
 
+import socket
+
 import pytest
 
 from rdzv_proto.v1.admin_pb2 import AbortRequest
@@ -83,6 +85,26 @@ store.set("my-address", repr(listener.getsockname()).encode().ljust(200))
     assert ranks.run("tcp.add('n', 1)") == [1, 1]
     assert ranks.run("one = torch.ones(1); apart.allreduce([one]).wait(); int(one)") == [2, 2]
     ranks.run("other.close(); del apart, tcp")
+
+
+def test_gloo_on_ipv6_is_released(server, world):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("loopback has no IPv6 address")
+    ranks = world(2)
+    ranks.join(server.endpoint)
+    ranks.run(
+        """
+options = dist.ProcessGroupGloo._Options()
+options._devices = [dist.ProcessGroupGloo.create_device(hostname="::1")]
+six = dist.ProcessGroupGloo(dist.PrefixStore("six", store), rank, 2, options)
+"""
+    )
+    ranks[0].start("work = six.barrier(); work.wait()")
+    ranks[1].run(FAIL)
+    assert released(ranks[0])
+    ranks.run("six = work = options = None")
 
 
 def test_a_fenced_run_is_released(server, world):
