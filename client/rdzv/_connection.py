@@ -7,6 +7,7 @@ sends the heartbeats: they need the interpreter, as the answer to a roll call mu
 import contextlib
 import itertools
 import logging
+import math
 import os
 import queue
 import threading
@@ -285,24 +286,24 @@ class Connection:
                 listener()
 
     def _messages(self, wake: "queue.SimpleQueue[None]") -> Iterator[bytes]:
-        session, sampled = self.session, 0.0
+        session, sample_at = self.session, 0.0
         while True:
             now = time.monotonic()
-            if session.welcome and now >= min(
-                session.heartbeat_due, sampled + session.welcome.heartbeat_interval
-            ):
-                sampled = now
+            # Calls put heartbeats off, so progress is also read for them to carry.
+            if session.welcome is not None and now >= min(session.heartbeat_due, sample_at):
+                sample_at = now + session.welcome.heartbeat_interval
                 with _shielded("reading this process's progress"):
                     session.progress = self.progress()
             with self._lock:
                 if wake is not self._wake:
                     return
                 data = session.outgoing(now)
+                more = data is not None and session.has_more
             if data is not None:
                 yield data
-            if data is None or not session.has_more:
+            if not more:
+                idle = math.inf if session.over else session.heartbeat_due - time.monotonic()
                 with contextlib.suppress(queue.Empty):
-                    idle = 3600.0 if session.over else session.heartbeat_due - time.monotonic()
                     wake.get(timeout=min(max(idle, 0.0), 3600.0))
 
 

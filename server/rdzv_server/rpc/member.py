@@ -115,6 +115,8 @@ class _Stream:
                     core.receive(link, data)
                 engine.observer.handled(time.monotonic() - core.ctx.now)
                 del data
+                if link.unread:
+                    await asyncio.sleep(0)  # The reply, or its commit, goes ahead of the next read.
                 while link.paused and link in engine.streams:
                     await asyncio.sleep(_TURN)
                     with engine.step() as core:
