@@ -150,6 +150,7 @@ class Membership:
                 self.room.clear()
 
         def done() -> None:
+            call.done = lambda: None  # Or a cycle keeps the value until the next collection.
             count(-1)
             assert call.reply is not None
             if call.reply.HasField("error"):

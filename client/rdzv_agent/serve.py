@@ -99,7 +99,7 @@ async def serve(settings: Settings, port: int, probe_address: Address | None) ->
             address, flag = probe_address, "--probe"
             ready += f", probe on {_bound(await probe.start(address, agent.verdict))}"
     except OSError as error:
-        reason = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise StartError(f"Cannot listen on {address}: {reason}. Choose another {flag}.") from None
     print(ready, flush=True)
     number = await signals.get()
