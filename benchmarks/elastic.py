@@ -74,36 +74,38 @@ def forming(server, size, runs):
 
     def ours(job):
         handlers = [handler("rdzv", server.endpoint, job) for _ in range(size)]
-        return _after_last_arrival(handlers, lambda: server.await_joiners(size - 1, f"{job}/nodes"))
+        return _after_last_arrival(handlers, lambda n: server.await_joiners(n, f"{job}/nodes"))
 
     def theirs(job):
         endpoint = f"127.0.0.1:{free_port()}"
         handlers = [handler("c10d", endpoint, job, is_host=n == 0) for n in range(size)]
         holder = handlers[-1]._state_holder
 
-        def all_but_one():
+        def joined(count):
             holder.sync()
-            return len(holder.state.participants) == size - 1
+            return len(holder.state.participants) == count
 
-        return _after_last_arrival(handlers, lambda: until(all_but_one, "c10d's nodes"))
+        return _after_last_arrival(handlers, lambda n: until(lambda: joined(n), "c10d's nodes"))
 
     row = Row(f"last arrival to every handler's return, {size} nodes", "s", [], "c10d", [])
     for number in range(runs):
         row.ours.append(ours(f"form-{size}-{number}"))
         row.theirs.append(theirs(f"form-{size}-{number}"))
     row.goal, row.met = "10 times faster", row.ratio <= 0.1
-    row.note = f"{1 / row.ratio:.0f} times; nodes are threads of one process"
+    row.note = f"{1 / row.ratio:.0f} times; nodes are threads that share one GIL"
     return row
 
 
-def _after_last_arrival(handlers, await_the_others):
+def _after_last_arrival(handlers, await_joined):
     def returned(handler):
         assert handler.next_rendezvous().world_size == len(handlers)
         return time.perf_counter()
 
     with ThreadPoolExecutor(len(handlers)) as pool:
-        joins = [pool.submit(returned, handler) for handler in handlers[:-1]]
-        await_the_others()
+        joins = []
+        for handler in handlers[:-1]:  # In turn: all at once, c10d's writes keep colliding.
+            joins.append(pool.submit(returned, handler))
+            await_joined(len(joins))
         time.sleep(random.uniform(0.1, 1.1))  # Any moment of c10d's one-second poll.
         arrived = time.perf_counter()
         last = max(returned(handlers[-1]), *(join.result() for join in joins))

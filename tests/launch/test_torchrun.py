@@ -11,7 +11,7 @@ import pytest
 
 from rdzv_proto.v1.types_pb2 import GenerationSummary
 from tests.launch.nodes import starts, torchrun, training
-from tests.support import namespaces, until
+from tests.support import namespaces, program, until
 
 pytestmark = pytest.mark.slow
 
@@ -127,3 +127,12 @@ def test_nodes_on_separate_hosts_reach_master_addr_and_keep_the_token_to_themsel
     assert (tmp_path / "saved" / ".metadata").exists()
     assert re.search(r"\bjob, generation \d+, sealed", server.err)
     assert token not in first.err + second.err + server.err
+
+
+def test_abort_ends_an_agent_that_has_restarts_left(processes, server):
+    aborted = torchrun(processes, server.endpoint, 1, "--max-restarts", 3)
+    training(aborted, 1)
+    assert processes.run(program("rdzv"), "abort", "job", RDZV_ENDPOINT=server.endpoint).wait() == 0
+    assert aborted.wait() == 1
+    assert re.search(r"RendezvousClosedError: .*abort", aborted.err)
+    assert (len(starts(aborted)), server.status(NODES).generation.number) == (1, 1)
