@@ -67,7 +67,7 @@ def test_a_deposed_writer_is_unsure_before_its_successor_starts(writer, journals
     assert successor.load(0).entries == [b"a", b"b"]
 
 
-def test_that_is_so_even_if_etcd_revokes_the_lease_early(etcd, writer, journals, url):
+def test_a_lease_that_is_revoked_early_makes_no_second_writer(etcd, writer, journals, url):
     successor = journals(url)
     until(writer.sure)
     stop_renewing(writer)

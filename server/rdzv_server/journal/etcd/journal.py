@@ -223,11 +223,10 @@ class EtcdJournal(Journal):
         if not term:
             raise self._deposed("another server has taken it over")
         follows = holds(self._head_key, self._head.encode())
+        if self._head == Head():
+            follows = unchanged(self._head_key, 0)
         outcome = self._client.transact(
-            [
-                self._in_term(term),
-                unchanged(self._head_key, 0) if self._head == Head() else follows,
-            ],
+            [holds(epoch_key, term), follows],
             operations if head is None else [*operations, put(self._head_key, head.encode())],
             [get(epoch_key), get(self._head_key)],
         )
@@ -239,9 +238,6 @@ class EtcdJournal(Journal):
             raise self._deposed("another server has taken it over")
         self._head = self._decode(actual.value) if actual.mod_revision else Head()
         return False
-
-    def _in_term(self, term: bytes) -> Etcd.Condition:
-        return holds(self._election.epoch_key, term)
 
     def _deposed(self, why: str) -> DeposedError:
         self._election.end_term()
