@@ -96,12 +96,6 @@ class AioConnection:
         action()
         self._wake.set()
 
-    def beat(self) -> None:
-        """Sends the next heartbeat now."""
-        if math.isfinite(self.session.heartbeat_due):
-            self.session.heartbeat_due = 0.0
-            self._wake.set()
-
     async def close(self, failure: pb.Failure | None = None, within: float = _LEAVE_WITHIN) -> None:
         """Leaves after all that was submitted, and waits a bounded time for the server's word."""
         try:

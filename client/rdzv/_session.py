@@ -65,6 +65,7 @@ class Session:
         self._acks: list[int] = []
         self._next: pb.ClientMessage | None = None
         self._told_progress: Progress | None = None
+        self._told_busy = False
         self._seated = False  # The current stream speaks for a member.
 
     @property
@@ -80,7 +81,7 @@ class Session:
         """Whether `outgoing` has something to send, heartbeats aside."""
         if self._next is not None or (self._leave is not None and not self._unsent):
             return True
-        return self._seated and bool(self._unsent or self._cancels)
+        return self._seated and bool(self._unsent or self._cancels or self.busy != self._told_busy)
 
     # Streams.
 
@@ -89,7 +90,7 @@ class Session:
         self._attempts += 1
         self._unsent, self._acks = deque(self._calls.values()), []
         self._cancels = [number for number, call in self._calls.items() if call.cancelled]
-        self._told_progress, self._leave = None, self._leaving
+        self._told_progress, self._told_busy, self._leave = None, False, self._leaving
         hello = pb.Hello(
             member_id=self.member_id,
             join=self.join,
@@ -122,7 +123,7 @@ class Session:
             message.leave.CopyFrom(self._leave)
             self._leave = None
         if self._seated:
-            if due or self.progress is not self._told_progress:
+            if due or self.progress is not self._told_progress or self.busy != self._told_busy:
                 self._beat(message, now)
             self.heartbeat_due = now + self._interval * (0.8 + 0.2 * self._phase)
         return message.SerializeToString()
@@ -147,7 +148,7 @@ class Session:
 
     def _beat(self, message: pb.ClientMessage, now: float) -> None:
         message.heartbeat.SetInParent()
-        message.heartbeat.busy = self.busy
+        message.heartbeat.busy = self._told_busy = self.busy
         if self.progress is not None and self.progress != self._told_progress:
             message.heartbeat.progress.CopyFrom(self.progress)
         self._told_progress = self.progress

@@ -173,15 +173,13 @@ class Membership:
 
     def set_busy(self, busy: bool) -> None:
         if busy != self.session.busy:
-            self.session.busy = busy
-            self.connection.beat()
+            self.connection.do(lambda: setattr(self.session, "busy", busy))
 
     def _on_news(self) -> None:
         session, now = self.session, time.monotonic()
         if session.sealed is not self._sealed:  # Each stream brings a new one.
             self._back_at = now if self._sealed is not None else -math.inf
             self._sealed = session.sealed
-            session.heartbeat_due = 0.0  # Calls put heartbeats off, and only those say `busy`.
         if not session.regather.waiting:
             self._regather_at = math.inf
         elif self._regather_at == math.inf:

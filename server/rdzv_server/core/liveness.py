@@ -74,6 +74,7 @@ def _timed_out(ctx: Context, silent_for: float) -> bool:
 def attach(ctx: Context, member: Member, link: Link) -> None:
     generation = member.generation
     member.link, member.attempt, link.member = link, link.attempt, member
+    member.busy = False
     generation.connected += 1
     loans.forgotten(ctx, member)
     absence = generation.away.pop(member, None)
