@@ -267,12 +267,36 @@ def test_workers_inherit_the_options_and_a_fresh_run_id(server, node):
     inherited = {"on_failure": "exit", "timeout": 90}
     agent.next_rendezvous()
     first = _url.parse(os.environ["RDZV_URL"], "RDZV_URL")
-    assert first == _url.Url(server.endpoint, "a job?", {**inherited, "run_id": "nodes-1"})
+    assert first == _url.Url(server.endpoint, "a job?", {**inherited, "run_id": "rdzv-nodes-1"})
     agent.next_rendezvous()
     second = _url.parse(os.environ["RDZV_URL"], "RDZV_URL")
-    assert second.options == {**inherited, "run_id": "nodes-2", "takeover": True}
+    assert second.options == {**inherited, "run_id": "rdzv-nodes-2"}
     agent.shutdown()
     assert dict(os.environ) == before
+
+
+def test_restarted_workers_replace_their_predecessors_and_nobody_else(server, node):
+    agent = node(1, 1)
+
+    def restarted_worker():
+        agent.next_rendezvous()
+        return server.join(0, 1, run_id=os.environ["RDZV_RUN_ID"])
+
+    # Joined on other spellings of the address, so that they are not this process's own past.
+    stranger = server.join(0, 1, endpoint=server.endpoint.replace("127.0.0.1", "localhost"))
+    for _ in range(2):
+        with pytest.raises(rdzv.JoinError, match="still running"):
+            restarted_worker()
+    assert stranger.add("alive", 1) == 1
+    stranger.close()
+
+    endpoint, run_id = f"{server.endpoint},{server.endpoint}", os.environ["RDZV_RUN_ID"]
+    predecessor = server.join(0, 1, endpoint=endpoint, run_id=run_id)
+    restarted_worker()
+    with pytest.raises(rdzv.FencedError):
+        predecessor.add("alive", 1)
+    with pytest.raises(rdzv.JoinError, match="still running"):
+        server.join(0, 1, endpoint=endpoint, run_id=run_id)
 
 
 def test_the_id_none_falls_back_to_rdzv_job():

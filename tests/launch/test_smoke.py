@@ -63,4 +63,4 @@ def test_torchrun_trains_on_after_a_kill(processes, server, tmp_path):
     assert training(survivor, 2)["world"] == 1
     (tmp_path / "stop").touch()
     assert survivor.wait() == 0
-    assert server.status().generation.run_id == "nodes-2"
+    assert server.status().generation.run_id == "rdzv-nodes-2"

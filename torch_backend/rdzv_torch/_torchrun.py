@@ -19,7 +19,7 @@ from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 import rdzv
 from rdzv import _join, _process, _settings
 from rdzv._errors import JobFinishedError
-from rdzv_proto import limits
+from rdzv_proto import limits, run_ids
 from rdzv_proto.text import duration, parse_duration, printable
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.types_pb2 import Cause, Elastic, Error
@@ -158,7 +158,6 @@ class Handler(elastic.RendezvousHandler):
         """None if the new generation ended before it could be used."""
         if self._closed:
             raise elastic.RendezvousClosedError(f"This node has left {printable(self._job)}.")
-        survivor = self._store is not None
         group = self._join()
         self._store = store = cast(NodeStore, NodeStore._on(group, self._timeout, set()))
         self._request.previous_member_id = group._connection.session.member_id
@@ -167,7 +166,7 @@ class Handler(elastic.RendezvousHandler):
             address, port = _master.agree(group, self._local_addr)
         except (rdzv.PeerFailedError, rdzv.FencedError):
             return None
-        self._export(group.generation, survivor)
+        self._export(group.generation)
         master = elastic.RendezvousStoreInfo(address, port)
         return elastic.RendezvousInfo(store, group.rank, group.world_size, master)
 
@@ -199,11 +198,9 @@ class Handler(elastic.RendezvousHandler):
         group.timeout = self._timeout
         return group
 
-    def _export(self, generation: int, survivor: bool) -> None:
+    def _export(self, generation: int) -> None:
         """torchrun's workers inherit its environment, and that is a handler's only way to them."""
-        options = {**self._options, "run_id": f"nodes-{generation}"}
-        if survivor:  # The workers of the last generation are past, even those that are frozen.
-            options["takeover"] = True
+        options = {**self._options, "run_id": run_ids.of_workers(generation)}
         endpoint = str(self._server)
         variables = {
             "RDZV_URL": str(_url.Url(endpoint, self._job, options)),

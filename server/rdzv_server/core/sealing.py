@@ -5,6 +5,7 @@
 - Answers that grew old meanwhile are asked for again.
 """
 
+from rdzv_proto import run_ids
 from rdzv_proto.text import printable
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.journal_pb2 import Born
@@ -123,6 +124,8 @@ def answered(ctx: Context, joiner: Joiner, serial: int) -> None:
 def _admitted(ctx: Context, gathering: Gathering, roll: Roll) -> bool:
     earlier = gathering.job.generation
     if earlier is None or not earlier.running or admission.continues(gathering):
+        return True
+    if run_ids.replaces(gathering.terms[0], earlier.summary.run_id):
         return True
     if any(joiner.join.takeover for joiner in roll.called):
         return True

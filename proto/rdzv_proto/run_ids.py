@@ -1,0 +1,18 @@
+"""The one form of run id that means something to the server.
+
+Workers that elastic nodes start carry the number of the nodes' generation. Those of a later one
+replace those of an earlier one without asking, frozen or not: the nodes have settled that already.
+"""
+
+import re
+
+_OF_WORKERS = re.compile(r"rdzv-nodes-([0-9]+)")
+
+
+def of_workers(nodes_generation: int) -> str:
+    return f"rdzv-nodes-{nodes_generation}"
+
+
+def replaces(run_id: str, earlier: str) -> bool:
+    ours, theirs = _OF_WORKERS.fullmatch(run_id), _OF_WORKERS.fullmatch(earlier)
+    return ours is not None and theirs is not None and int(ours[1]) > int(theirs[1])
