@@ -127,7 +127,9 @@ class Group:
         if (value := self._borrowed.get(name, time.monotonic())) is not None:
             return value
         _within_limits([name])
-        return self._call(pb.Request(get=pb.Keys(keys=[name])), timeout).values[0]
+        request = pb.Request()
+        request.get.keys.append(name)
+        return self._call(request, timeout).values[0]
 
     def multi_get(self, keys: Iterable[Text], timeout: Timeout | None = None) -> list[bytes]:
         deadline = time.monotonic() + self._limit(timeout)

@@ -12,12 +12,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rdzv._borrowed import Borrowed
-from rdzv_proto import limits
+from rdzv_proto import encoding, limits
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.types_pb2 import Error, Inspection, Progress
 
 JOIN = 0  # Stands for the join where a request's id is expected.
 _BATCH_BYTES = limits.MESSAGE_BYTES - 2**19  # The rest is for the message's other fields.
+_REQUESTS = pb.ClientMessage.REQUESTS_FIELD_NUMBER
+_COMMIT, _REPLIES = (pb.ServerMessage.DESCRIPTOR.fields_by_name[n] for n in ("commit", "replies"))
 _READS = ("get", "wait", "check")  # The server keeps no reply to these, so they need no ack.
 _LEFT = "This process has left the job, and its store is closed. Join again for a new one."
 
@@ -26,9 +28,15 @@ _LEFT = "This process has left the job, and its store is closed. Join again for 
 class Call:
     request: pb.Request
     done: Callable[[], None]
+    encoded: bytes = b""  # As a field of ClientMessage. Such pieces merge when concatenated.
     reply: pb.Reply | None = None
     sent: float = 0.0
     cancelled: bool = False
+
+
+def _take(numbers: list[int], most: int) -> list[int]:
+    taken, numbers[:most] = numbers[:most], []
+    return taken
 
 
 class Session:
@@ -114,37 +122,33 @@ class Session:
         due = now >= self.heartbeat_due
         if self.over or not (due or self.has_more):
             return None
-        message, self._next = self._say(), None
         # Not before the server has answered on this stream: if we gave the stream up and its first
         # message arrived much later, a write in it could be applied a second time.
+        requests = self._requests(now) if self._seated else b""
+        if not self._unsent:  # Neither of these may overtake a request.
+            if self._cancels and self._seated:
+                self._say().cancel.extend(_take(self._cancels, limits.REQUESTS_PER_MESSAGE))
+            if self._leave is not None:
+                self._say().leave.CopyFrom(self._leave)
+                self._leave = None
         if self._seated:
-            self._fill(message, now)
-        if self._leave is not None and not self._unsent:
-            message.leave.CopyFrom(self._leave)
-            self._leave = None
-        if self._seated:
+            if self._acks:
+                self._say().acked.extend(_take(self._acks, 16 * limits.REQUESTS_PER_MESSAGE))
             if due or self.progress is not self._told_progress or self.busy != self._told_busy:
-                self._beat(message, now)
+                self._beat(self._say(), now)
             self.heartbeat_due = now + self._interval * (0.8 + 0.2 * self._phase)
-        return message.SerializeToString()
+        rest, self._next = self._next, None
+        return requests if rest is None else requests + rest.SerializeToString()
 
-    def _fill(self, message: pb.ClientMessage, now: float) -> None:
-        most = limits.REQUESTS_PER_MESSAGE
-        if self._acks:
-            message.acked.extend(self._acks[: 16 * most])
-            del self._acks[: 16 * most]
-        room, count = _BATCH_BYTES, 0
-        while self._unsent and count < most:
-            call = self._unsent[0]
-            room -= call.request.ByteSize()
-            if room < 0 and count:
+    def _requests(self, now: float) -> bytes:
+        batch, room, unsent = [], _BATCH_BYTES, self._unsent
+        while unsent and len(batch) < limits.REQUESTS_PER_MESSAGE:
+            room -= len(unsent[0].encoded)
+            if room < 0 and batch:
                 break
-            self._unsent.popleft().sent = now
-            message.requests.append(call.request)
-            count += 1
-        if self._cancels and not self._unsent:  # A cancel must not overtake its request.
-            message.cancel.extend(self._cancels[:most])
-            del self._cancels[:most]
+            unsent[0].sent = now
+            batch.append(unsent.popleft().encoded)
+        return b"".join(batch)
 
     def _beat(self, message: pb.ClientMessage, now: float) -> None:
         message.heartbeat.SetInParent()
@@ -166,10 +170,10 @@ class Session:
         message = pb.ServerMessage.FromString(data)
         news = False
         for field, value in message.ListFields():
-            if field.name == "replies":
+            if field is _REPLIES:
                 for reply in value[:]:
                     self._on_reply(reply)
-            elif field.name != "commit":
+            elif field is not _COMMIT:
                 getattr(self, f"_on_{field.name}")(value)
                 news = True
         if self._seated and self._position is not None:
@@ -245,7 +249,8 @@ class Session:
             done()
         else:
             request.id = self._last_id = self._last_id + 1
-            self._calls[request.id] = call
+            call.encoded = encoding.field(_REQUESTS, request.SerializeToString())
+            self._calls[self._last_id] = call
             self._unsent.append(call)
         return call
 

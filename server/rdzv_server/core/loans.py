@@ -13,7 +13,7 @@ import itertools
 from rdzv_server.core import wire
 from rdzv_server.core.context import Context
 from rdzv_server.core.keyspace import family_of
-from rdzv_server.core.model import Family, Generation, Job, Member, Scan, Waiter
+from rdzv_server.core.model import Family, Generation, Job, Link, Member, Scan, Waiter
 
 READ_LEASE = 1.0  # The longest that a frozen reader can hold up an overwrite.
 _LARGEST_VALUE = 2**20  # Beyond this the bytes cost more than the round trip.
@@ -57,6 +57,26 @@ def changed(ctx: Context, generation: Generation, key: bytes) -> None:
         recall(ctx, generation)
 
 
+def _scan(ctx: Context, link: Link, name: bytes, serial: int) -> Scan:
+    scan = link.scan
+    if not scan or scan.name != name or scan.serial != serial or ctx.now - scan.used > _SCAN_IDLE:
+        scan = link.scan = Scan(name, serial, ctx.now)
+    scan.used = ctx.now
+    return scan
+
+
+def scanning(ctx: Context, member: Member, key: bytes) -> bool:
+    """Whether this `get` follows one of another key of the family.
+
+    A lone `get` has all that it wants, and a lease would only slow a writer.
+    """
+    assert member.link is not None
+    scan = _scan(ctx, member.link, family_of(key), member.generation.loans.serial)
+    if scan.last_key is None:
+        scan.last_key = key
+    return scan.last_key != key
+
+
 def lend(ctx: Context, waiter: Waiter) -> wire.Parts:
     """The loan, if any, to go with the reply to a satisfied `get` or `wait`."""
     member, generation = waiter.member, waiter.member.generation
@@ -68,15 +88,12 @@ def lend(ctx: Context, waiter: Waiter) -> wire.Parts:
     family = loans.families.get(name)
     if family is None or key not in family.keys:
         return []
-    scan = link.scan
-    stale = scan is None or scan.serial != loans.serial or ctx.now - scan.used > _SCAN_IDLE
-    if scan is None or stale or scan.name != name:
-        scan = link.scan = Scan(name, loans.serial, ctx.now)
-    scanning = scan.last_key not in (None, key)
-    scan.reads += scanning
-    scan.last_key, scan.used = key, ctx.now
-    if waiter.call == "get" and not scanning:
-        return []  # A lone `get` has all that it wants, and a lease would only slow a writer.
+    scan = _scan(ctx, link, name, loans.serial)
+    moved_on = scan.last_key not in (None, key)
+    scan.reads += moved_on
+    scan.last_key = key
+    if waiter.call == "get" and not moved_on:
+        return []
     entries = _next_entries(generation, family, scan)
     if waiter.call == "wait":
         entries.append(wire.loan_entry(key, generation.keys.values[key]))

@@ -22,6 +22,11 @@ def get(ctx: Context, member: Member, request: int, call: pb.Keys) -> None:
     keys = call.keys[:]
     if len(keys) == 1:
         polled(ctx, member, "get", keys[0])
+        value = member.generation.keys.values.get(keys[0])
+        if value is not None and not loans.scanning(ctx, member, keys[0]):
+            ctx.work += len(value) >> 12
+            ctx.reply(member, request, wire.value_body(value))
+            return
     _look(ctx, _waiter(ctx, member, request, "get", keys))
 
 

@@ -6,34 +6,16 @@ thousands of members is encoded once, and each member's message only refers to i
 
 from typing import Any
 
+from rdzv_proto.encoding import field, number_field
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.types_pb2 import Error
 
 Parts = list[bytes]
 
 
-def _tag(field: int, delimited: bool) -> bytes:
-    return bytes([field << 3 | (2 if delimited else 0)])
-
-
-_COMMIT = _tag(pb.ServerMessage.COMMIT_FIELD_NUMBER, False)
-_REPLIES = _tag(pb.ServerMessage.REPLIES_FIELD_NUMBER, True)
-_ID = _tag(pb.Reply.ID_FIELD_NUMBER, False)
-_LOAN = _tag(pb.Reply.LOAN_FIELD_NUMBER, True)
-_SHORT = [bytes([number]) for number in range(0x80)]
-
-
-def _varint(number: int) -> bytes:
-    if number < 2**7:
-        return _SHORT[number]
-    if number < 2**14:
-        return bytes((number & 0x7F | 0x80, number >> 7))
-    out = bytearray()
-    while number > 0x7F:
-        out.append(number & 0x7F | 0x80)
-        number >>= 7
-    out.append(number)
-    return bytes(out)
+_COMMIT, _REPLIES = pb.ServerMessage.COMMIT_FIELD_NUMBER, pb.ServerMessage.REPLIES_FIELD_NUMBER
+_ID, _VALUES = pb.Reply.ID_FIELD_NUMBER, pb.Reply.VALUES_FIELD_NUMBER
+_LOAN = pb.Reply.LOAN_FIELD_NUMBER
 
 
 def message(**fields: Any) -> Parts:
@@ -41,12 +23,17 @@ def message(**fields: Any) -> Parts:
 
 
 def commit(number: int) -> bytes:
-    return _COMMIT + _varint(number)
+    return number_field(_COMMIT, number)
 
 
 def body(**fields: Any) -> bytes:
     """A Reply without its id."""
     return pb.Reply(**fields).SerializeToString()
+
+
+def value_body(value: bytes) -> bytes:
+    """`body(values=[value])`, for the commonest call."""
+    return field(_VALUES, value)
 
 
 def refusal(code: "Error.Code", text: str) -> bytes:
@@ -56,7 +43,7 @@ def refusal(code: "Error.Code", text: str) -> bytes:
 def loan(serial: int, valid_for: float, entries: Parts) -> Parts:
     """The `loan` field of a Reply, from entries that `loan_entry` encoded."""
     terms = pb.Loan(serial=serial, valid_for=valid_for).SerializeToString()
-    return [_LOAN + _varint(len(terms) + sum(map(len, entries))) + terms, *entries]
+    return [field(_LOAN, terms, sum(map(len, entries))), *entries]
 
 
 def loan_entry(key: bytes, value: bytes) -> bytes:
@@ -64,8 +51,7 @@ def loan_entry(key: bytes, value: bytes) -> bytes:
 
 
 def reply(request: int, *bodies: bytes) -> Parts:
-    head = _ID + _varint(request)
-    return [_REPLIES + _varint(len(head) + sum(map(len, bodies))) + head, *bodies]
+    return [field(_REPLIES, number_field(_ID, request), sum(map(len, bodies))), *bodies]
 
 
 OK = body()

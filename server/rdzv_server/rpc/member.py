@@ -21,6 +21,7 @@ log = logging.getLogger("rdzv")
 _HELLO_WITHIN = 60.0  # A stream that says nothing is not kept for ever,
 _LAST_WORDS_WITHIN = 10.0  # nor one that does not read why it is being closed.
 _TURN = 0.005  # What the others get between two parts of a costly message.
+_SMALL_REPLY = 2**14
 _MUTE_STREAMS = 4096  # Beyond this many that have said nothing, the oldest makes way.
 
 Refusal = tuple["Error.Code", str]
@@ -64,7 +65,7 @@ class MemberService:
 
 
 class _Stream:
-    __slots__ = ("_call", "_core", "_done", "_engine", "_link", "_timeout", "_writer")
+    __slots__ = ("_call", "_core", "_done", "_engine", "_link", "_timeout", "_writer", "_writing")
 
     def __init__(self, engine: Engine, call: Call) -> None:
         self._engine, self._call = engine, call
@@ -73,6 +74,7 @@ class _Stream:
         self._done: asyncio.Future[None] = loop.create_future()
         self._timeout = loop.call_later(_HELLO_WITHIN, self.drop)
         self._writer: asyncio.Task[None] | None = None
+        self._writing = False
 
     async def run(self, vet: Callable[[bytes], Refusal | None]) -> None:
         """`vet` sees the first message before the core does."""
@@ -98,8 +100,11 @@ class _Stream:
         if self._link.closed:
             self._timeout.cancel()
             self._timeout = asyncio.get_running_loop().call_later(_LAST_WORDS_WITHIN, self.drop)
-        if self._writer is None:
-            self._writer = asyncio.create_task(self._write())
+        if not self._writing:
+            self._start_writer()
+
+    def _start_writer(self) -> None:
+        self._writing, self._writer = True, asyncio.create_task(self._write())
 
     async def _read(self, vet: Callable[[bytes], Refusal | None]) -> None:
         engine, link = self._engine, self._link
@@ -111,12 +116,19 @@ class _Stream:
                     core.turn_away(link, *refusal)
                 return
             while isinstance(data, bytes) and link in engine.streams:
+                # A small reply is written from here, since starting a task would delay it.
+                idle, self._writing = not self._writing, True
                 with engine.step() as core:
                     core.receive(link, data)
-                engine.observer.handled(time.monotonic() - core.ctx.now)
+                took = time.monotonic() - core.ctx.now
                 del data
-                if link.unread:
-                    await asyncio.sleep(0)  # The reply, or its commit, goes ahead of the next read.
+                if link.unread and not link.ready:
+                    await asyncio.sleep(0)  # A quick commit is made within this turn of the loop.
+                if idle and link.unread <= _SMALL_REPLY:
+                    await self._write()
+                elif idle:
+                    self._start_writer()
+                engine.observer.handled(took)
                 while link.paused and link in engine.streams:
                     await asyncio.sleep(_TURN)
                     with engine.step() as core:
@@ -141,6 +153,6 @@ class _Stream:
                 core.written(link, size)
         except (grpc.aio.BaseError, grpc.RpcError, asyncio.InvalidStateError):
             return self.drop()
-        self._writer = None
+        self._writing, self._writer = False, None
         if link.closed:
             self.drop()
