@@ -141,7 +141,8 @@ class Session:
         return requests if rest is None else requests + rest.SerializeToString()
 
     def _requests(self, now: float) -> bytes:
-        batch, room, unsent = [], _BATCH_BYTES, self._unsent
+        batch: list[bytes] = []
+        room, unsent = _BATCH_BYTES, self._unsent
         while unsent and len(batch) < limits.REQUESTS_PER_MESSAGE:
             room -= len(unsent[0].encoded)
             if room < 0 and batch:
