@@ -1,12 +1,14 @@
-"""Thousands of members in one process: real client sessions, a gRPC connection each."""
+"""Thousands of members in one process: real clients, a connection each."""
 
 import asyncio
 import gc
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import uvloop
 
+from benchmarks.harness import tcpstore_client
 from rdzv import _settings
 from rdzv._aio import AioConnection
 from rdzv_proto.v1 import member_pb2 as pb
@@ -92,6 +94,14 @@ class Crowd:
         await done
         assert not any(call.reply.HasField("error") for call in calls), calls[0].reply
 
+    def gather(self, name, _):
+        async def gather(rank):
+            meet = pb.Meet(kind=pb.Meet.ALL_GATHER, name=name.encode(), value=b"%128d" % rank)
+            values = (await self.members[rank].call(pb.Request(meet=meet))).values[:]
+            assert len(values) == self.size and values[rank] == meet.value
+
+        return self._each(gather)
+
     def hold(self, seconds):
         """NCCL's once-a-second check on every rank, answered as RobustStore and the agent do."""
         until = time.monotonic() + seconds
@@ -119,3 +129,42 @@ class Crowd:
             return None
         assert {dead for _, dead in self.told.values()} == {rank}
         return max(when for when, _ in self.told.values())
+
+
+class TcpCrowd:
+    """The same work on TCPStore. Its calls block, so a few threads take the ranks in turn."""
+
+    def __init__(self, index, count):
+        import torch.distributed  # noqa: F401
+
+        self.index, self.count = index, count
+        self.pool = ThreadPoolExecutor(4)
+
+    def _each(self, action):
+        list(self.pool.map(action, self.ranks, self.stores))
+        return time.monotonic()
+
+    def join(self, port, size):
+        self.size, self.ranks = size, range(self.index, size, self.count)
+        self.stores = list(self.pool.map(lambda _: tcpstore_client(port), self.ranks))
+
+    def meet(self):
+        def arrive(rank, store):
+            if rank == 0:
+                store.set("id", _NCCL_ID)
+            assert store.get("id") == _NCCL_ID
+            if store.add("ready", 1) == self.size:
+                store.set("go", "")
+
+        self._each(arrive)
+        return self._each(lambda _, store: store.wait(["go"]))
+
+    def gather(self, name, _):
+        keys = [f"{name}/{rank}" for rank in range(self.size)]
+
+        def read(rank, store):
+            values = store.multi_get(keys)
+            assert len(values) == self.size and values[rank] == b"%128d" % rank
+
+        self._each(lambda rank, store: store.set(keys[rank], b"%128d" % rank))
+        return self._each(read)

@@ -4,10 +4,9 @@ import json
 import os
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import curves
-from benchmarks.crowd import Crowd
+from benchmarks.crowd import Crowd, TcpCrowd
 from benchmarks.harness import (
     GRACE,
     LEASE,
@@ -16,7 +15,6 @@ from benchmarks.harness import (
     default_server,
     memory_mb,
     rig,
-    tcpstore_client,
     tcpstore_server,
 )
 from benchmarks.report import Row
@@ -26,36 +24,12 @@ _HOLD = float(os.environ.get("RDZV_BENCH_HOLD", 300))
 _GOALS = {(8192, 1): (30, 1000), (12288, 8): (60, 2000)}  # Seconds, and MB of the server.
 
 
-class TcpRanks:
-    """The same work on TCPStore, a connection a rank. A few threads take the ranks in turn."""
-
-    def __init__(self, index, count):
-        import torch.distributed  # noqa: F401
-
-        self.index, self.count = index, count
-
-    def start(self, port, size):
-        ranks = range(self.index, size, self.count)
-        with ThreadPoolExecutor(4) as pool:
-            self.stores = list(pool.map(lambda _: tcpstore_client(port), ranks))
-            if self.index == 0:
-                self.stores[0].set("id", bytes(128))
-
-            def arrive(store):
-                store.get("id")
-                if store.add("ready", 1) == size:
-                    store.set("go", "")
-
-            list(pool.map(arrive, self.stores))
-            list(pool.map(lambda store: store.wait(["go"]), self.stores))
-        return time.monotonic()
-
-
 def _tcpstore(size):
-    with rig() as processes, Crew(TcpRanks, 2) as crew:
+    with rig() as processes, Crew(TcpCrowd, 2) as crew:
         _, port = tcpstore_server(processes)
         started = time.monotonic()
-        return max(crew.start(port, size)) - started
+        crew.join(port, size)
+        return max(crew.meet()) - started
 
 
 def _one_size(size, ranks_each, endure):

@@ -1,11 +1,13 @@
 """Where jobs spend their time at the start, beside TCPStore in the same processes and threads."""
 
+import itertools
 import os
 import statistics
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from benchmarks.crowd import Crowd, TcpCrowd
 from benchmarks.harness import (
     Crew,
     cpu_seconds,
@@ -17,13 +19,8 @@ from benchmarks.harness import (
 )
 from benchmarks.report import Row
 
-_PROCESSES = 4
 _GROUPS = 10
-_WORK = {
-    "gloo": "gloo's start-up traffic",
-    "prefixed": "the same through `PrefixStore`",
-    "gather": "all-gather of 128 bytes",
-}
+_WORK = {"gloo": "gloo's start-up traffic", "prefixed": "the same through `PrefixStore`"}
 
 
 class Ranks:
@@ -38,49 +35,45 @@ class Ranks:
         self.dist, self.robust = torch.distributed, rdzv_torch.RobustStore
         self.index, self.count = index, count
 
-    def connect(self, endpoint, port, size):
+    def connect(self, side, endpoint, port, size):
+        def store(rank):
+            ours = side == "rdzv"
+            return self.robust(endpoint, f"w{size}", rank, size) if ours else tcpstore_client(port)
+
         self.size, self.ranks = size, range(self.index, size, self.count)
         self.pool = ThreadPoolExecutor(len(self.ranks))
-        ours = self.pool.map(lambda rank: self.robust(endpoint, f"w{size}", rank, size), self.ranks)
-        self.stores = {"rdzv": list(ours), "tcp": [tcpstore_client(port) for _ in self.ranks]}
+        self.stores = list(self.pool.map(store, self.ranks))
 
     def close(self):
-        list(self.pool.map(lambda store: store.close(), self.stores.pop("rdzv")))
+        """So that one side's idle threads are no burden to the other."""
+        list(self.pool.map(lambda store: getattr(store, "close", int)(), self.stores))
+        self.pool.shutdown()
         self.stores.clear()
 
-    def race(self, work, side, prefix, start):
+    def race(self, work, prefix, start):
         """Returns when the last of its ranks was done."""
         go = threading.Event()
 
         def one(rank, store):
             go.wait()
-            getattr(self, work)(side, store, prefix, rank)
+            getattr(self, work)(store, prefix, rank)
             return time.monotonic()
 
-        ends = self.pool.map(one, self.ranks, self.stores[side])
+        ends = self.pool.map(one, self.ranks, self.stores)
         time.sleep(max(0, start - time.monotonic()))
         go.set()
         return max(ends)
 
-    def gloo(self, side, store, prefix, rank):
+    def gloo(self, store, prefix, rank):
         value = bytes(154 + 8 * self.size)
         store.set(f"{prefix}/{rank}", value)
         for key in (f"{prefix}/{peer}" for peer in range(self.size)):
             store.wait([key])
             assert len(store.get(key)) == len(value)
 
-    def prefixed(self, side, store, prefix, rank):
+    def prefixed(self, store, prefix, rank):
         """From C++, as gloo's own calls come. Each then takes the GIL, which these ranks share."""
-        self.gloo(side, self.dist.PrefixStore("group", store), prefix, rank)
-
-    def gather(self, side, store, prefix, rank):
-        value = b"%128d" % rank
-        if side == "rdzv":
-            values = store._group.all_gather(prefix, value)
-        else:
-            store.set(f"{prefix}/{rank}", value)
-            values = store.multi_get([f"{prefix}/{peer}" for peer in range(self.size)])
-        assert len(values) == self.size and values[rank] == value
+        self.gloo(self.dist.PrefixStore("group", store), prefix, rank)
 
     def initialise(self, side, endpoint, port, prefix, start):
         """The real thing, connecting and joining included."""
@@ -101,46 +94,62 @@ class Ranks:
         return end
 
 
-def _compare(servers, repeats, attempt):
-    """Alternates the sides. Returns each side's times, and a note on the servers."""
-    times, cpu = {side: [] for side in servers}, {side: [] for side in servers}
-    for repeat in range(repeats):
-        for side, child in servers.items():
-            before, start = cpu_seconds(child), time.monotonic() + 0.25
-            times[side].append(max(attempt(side, f"{time.time_ns()}-{repeat}-", start)) - start)
-            cpu[side].append(cpu_seconds(child) - before)
-    ours, theirs = (f"{statistics.median(cpu[side]):.2f} s" for side in servers)
-    memory = f"{memory_mb(servers['rdzv']):.0f} MB"
-    return times["rdzv"], times["tcp"], f"server CPU {ours} against {theirs}; ours {memory}"
+class _Contest:
+    """Both sides' times for one piece of work, and what it cost their servers."""
+
+    def __init__(self, servers):
+        self.servers = servers
+        self.times = {side: [] for side in servers}
+        self.cpu = {side: [] for side in servers}
+
+    def time(self, side, attempt, *args, lead=0.25):
+        """`attempt(*args, prefix, start)` returns when each process was done."""
+        before, start = cpu_seconds(self.servers[side]), time.monotonic() + lead
+        self.times[side].append(max(attempt(*args, f"{time.time_ns()}-", start)) - start)
+        self.cpu[side].append(cpu_seconds(self.servers[side]) - before)
+
+    def row(self, work, factor=None):
+        row = Row(work, "s", self.times["rdzv"], "TCPStore", self.times["tcp"])
+        if factor:
+            row.goal, row.met = f"{factor} times faster", row.ratio <= 1 / factor
+            row.note = f"{1 / row.ratio:.1f} times faster"
+        else:
+            behind = statistics.median(row.ours) - statistics.median(row.theirs)
+            row.goal, row.met, row.note = "within 50 ms", behind <= 0.05, f"{behind * 1e3:+.0f} ms"
+        ours, theirs = (f"{statistics.median(cpu):.2f} s" for cpu in self.cpu.values())
+        memory = memory_mb(self.servers["rdzv"])
+        row.note += f"; server CPU {ours} against {theirs}; our server {memory:.0f} MB"
+        return row
 
 
 def run(quick):
-    rows = []
-    races = [(work, size, 2) for size in (128, 256) for work in ("gloo", "prefixed")]
-    races.append(("gather", 1024, 3))
+    rows, repeats = [], 1 if quick else 3
     with rig() as processes:
         server = default_server(processes)
         tcp, port = tcpstore_server(processes)
         servers = {"rdzv": server.child, "tcp": tcp}
-        with Crew(Ranks, _PROCESSES) as crew:
-            for work, size, factor in races[:2] if quick else races:
-                crew.connect(server.endpoint, port, size)
-                ours, theirs, note = _compare(
-                    servers, 2 if quick else 5, lambda *args, work=work: crew.race(work, *args)
-                )
-                crew.close()
-                row = Row(f"{_WORK[work]}, {size:,} ranks", "s", ours, "TCPStore", theirs)
-                row.goal, row.met = f"{factor} times faster", row.ratio <= 1 / factor
-                row.note = f"{1 / row.ratio:.1f} times faster; {note}"
-                rows.append(row)
         with Crew(Ranks, 8) as crew:
-            ours, theirs, note = _compare(
-                servers,
-                3 if quick else 15,
-                lambda side, *args: crew.initialise(side, server.endpoint, port, *args),
+            contest = _Contest(servers)
+            for _, side in itertools.product(range(5 * repeats), servers):
+                contest.time(side, crew.initialise, side, server.endpoint, port)
+            rows.append(
+                contest.row(f"`init_process_group` and {_GROUPS} `new_group`s, 8 processes")
             )
-        behind = statistics.median(ours) - statistics.median(theirs)
-        work = f"`init_process_group` and {_GROUPS} `new_group`s, 8 processes"
-        note = f"{behind * 1000:+.0f} ms; {note}"
-        rows.append(Row(work, "s", ours, "TCPStore", theirs, "within 50 ms", behind <= 0.05, note))
-    return rows
+            for size in [128] if quick else [128, 256]:
+                contests = {work: _Contest(servers) for work in _WORK}
+                for side in servers:
+                    crew.connect(side, server.endpoint, port, size)
+                    for _, work in itertools.product(range(repeats), _WORK):
+                        contests[work].time(side, crew.race, work)
+                    crew.close()
+                rows += [contests[work].row(f"{_WORK[work]}, {size} ranks", 2) for work in _WORK]
+        size, contest = 256 if quick else 1024, _Contest(servers)
+        with Crew(TcpCrowd, 2) as crew:
+            crew.join(port, size)
+            for _ in range(repeats):
+                contest.time("tcp", crew.gather, lead=0)
+        with Crew(Crowd, 2) as crew:
+            crew.join(server.endpoint, "gather", size, 1)
+            for _ in range(repeats):
+                contest.time("rdzv", crew.gather, lead=0)
+        return [*rows, contest.row(f"all-gather of 128 bytes, {size:,} ranks", 3)]
