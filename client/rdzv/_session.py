@@ -144,6 +144,11 @@ class Session:
         batch: list[bytes] = []
         room, unsent = _BATCH_BYTES, self._unsent
         while unsent and len(batch) < limits.REQUESTS_PER_MESSAGE:
+            if unsent[0].reply is not None:
+                # It kept its place at a meeting or a lock, and was answered before being sent
+                # again. Arriving after its own ack, it would count as a new call.
+                unsent.popleft()
+                continue
             room -= len(unsent[0].encoded)
             if room < 0 and batch:
                 break

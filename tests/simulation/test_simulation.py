@@ -26,6 +26,13 @@ def test_the_promises_hold(first):
             raise AssertionError(f"replay: python -m tests.simulation --seed {seed}") from error
 
 
+@pytest.mark.parametrize(
+    "seed", [3587, 15001], ids=["nodes re-form together", "reply before resend"]
+)
+def test_rare_schedules_that_broke_a_promise(seed):
+    World(seed).run()
+
+
 def test_a_seed_replays_exactly(capsys):
     def transcripts():
         for seed in range(10):

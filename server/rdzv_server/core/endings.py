@@ -45,7 +45,8 @@ def leave(ctx: Context, member: Member, rejoining: bool = False) -> None:
 
 def _reform(ctx: Context, member: Member) -> None:
     generation = member.generation
-    if earlier := _closed_before(ctx, member, "went on to the next generation."):
+    earlier = _closed_before(ctx, member, "went on to the next generation.")
+    if earlier and not generation.regather:  # When all are asked to, others may have gone first.
         fail(ctx, generation, earlier)
     else:
         why = "to let new nodes in" if generation.regather else "after its workers stopped"
