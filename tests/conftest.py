@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support import Processes, Server
+from tests.support.etcd import Etcd
 
 
 @pytest.fixture
@@ -37,3 +38,13 @@ def background():
     pool = ThreadPoolExecutor(64)
     yield pool.submit
     pool.shutdown(wait=False, cancel_futures=True)
+
+
+@pytest.fixture(scope="module")
+def etcd(tmp_path_factory):
+    """One member, shared by a module's tests. Each uses a prefix of its own."""
+    processes = Processes(tmp_path_factory.mktemp("etcd"))
+    try:
+        yield Etcd(processes)
+    finally:
+        processes.close()

@@ -191,7 +191,7 @@ class AioConnection:
             self.trouble = _channel.FOREIGN
             return
         while data is not grpc.aio.EOF:
-            if session.receive(data):
+            if _channel.receive(self.server, session, data):
                 if session.inspect:
                     session.answer_inspection(Inspection(progress=session.progress))
                 self._wake.set()

@@ -206,6 +206,18 @@ def hope_elsewhere(server: Server, session: Session, met: Target) -> bool:
     return bool(silent) or session.welcome.state_id in states.values()
 
 
+def _sent(server: Server) -> str:
+    return "" if server.token is None else f" This client sent {server.token.origin}."
+
+
+def receive(server: Server, session: Session, data: bytes) -> bool:
+    """`session.receive`, and to a refusal it adds what only we know: which token was sent."""
+    before, news = session.error, session.receive(data)
+    if before is None and session.error is not None and session.error.code == Error.AUTH:
+        session.error.message += _sent(server)
+    return news
+
+
 def fatal(
     code: grpc.StatusCode,
     details: str,
@@ -222,7 +234,7 @@ def fatal(
     if code in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
         where = target.endpoint if target else server
         text = f"The rdzv server at {where} refused this client. {printable(details, 1000)}"
-        return Error(code=Error.AUTH, message=text)
+        return Error(code=Error.AUTH, message=text + _sent(server))
     if welcomed or code != grpc.StatusCode.UNAVAILABLE or details.startswith("it "):
         return None
     if any(sign in details.lower() for sign in ("refused", "unreachable", "no route", "timed out")):

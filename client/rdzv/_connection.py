@@ -30,6 +30,7 @@ from rdzv_proto.v1.types_pb2 import Error, Inspection, Progress
 log = logging.getLogger("rdzv")
 
 WARN_EVERY = 30.0
+WARN_UNREACHED = 5.0  # Sooner for a join that no server has answered: the endpoint may be wrong.
 _SLICE = 0.25  # A signal that lands on another thread reaches a waiting one this late.
 _VERDICT_WITHIN = 5.0  # After a deadline, for a server in contact to say how the call ended.
 _LEAVE_WITHIN = 2.0
@@ -119,7 +120,8 @@ class Connection:
                 return True
             if request == JOIN and self.session.spare:  # A spare outwaits the join's time-out.
                 started = warned = time.monotonic()
-            if time.monotonic() - warned >= WARN_EVERY:
+            early = request == JOIN and warned == started and self.session.welcome is None
+            if time.monotonic() - warned >= (WARN_UNREACHED if early else WARN_EVERY):
                 warned = time.monotonic()
                 self._warn(request, warned - started)
         return False
@@ -260,7 +262,7 @@ class Connection:
             return
         for data in itertools.chain([first], stream):
             with self._lock:
-                news = session.receive(data)
+                news = _channel.receive(self.server, session, data)
             if news:
                 if session.inspect:
                     self._answer_inspection()

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from rdzv._errors import AuthError
 from rdzv_proto import tokens
+from rdzv_proto.text import listed, printable
 
 Path = str | os.PathLike[str]
 
@@ -15,6 +16,7 @@ class Token:
     def __init__(self, text: str = "", file: str = "") -> None:
         self._file = file
         self._token = self._read() if file else _first("The token", lambda: text)
+        self.origin = _origin(text, file)
 
     def current(self) -> str:
         if self._file:
@@ -25,6 +27,21 @@ class Token:
     def _read(self) -> str:
         name = f"The token file {self._file}"
         return _first(name, lambda: tokens.decode(tokens.read_file(self._file)))
+
+
+def _origin(text: str, file: str) -> str:
+    """For a refusal: with several settings about, the one in force is often not the one meant."""
+    values = {name: os.environ.get(name, "").strip() for name in ("RDZV_TOKEN", "RDZV_TOKEN_FILE")}
+    own = "RDZV_TOKEN_FILE" if file else "RDZV_TOKEN"
+    from_variable = values[own] == (file or text).strip()
+    if file:
+        source = f"the first token in {printable(file)}" + f" ({own})" * from_variable
+    else:
+        source = f"the token in {own}" if from_variable else "the token given as an argument"
+    others = [
+        name for name, value in values.items() if value and (name != own or not from_variable)
+    ]
+    return f"{source}, which overrides {listed(others)}" if others else source
 
 
 def _first(name: str, text: Callable[[], str]) -> str:
@@ -38,8 +55,8 @@ class Tls:
     def __init__(self, ca: Path | None, cert: Path | None, key: Path | None) -> None:
         if bool(cert) != bool(key):
             raise AuthError(
-                "A client certificate and its key go together. Pass both tls_cert= and tls_key=, "
-                "or set both RDZV_TLS_CLIENT_CERT and RDZV_TLS_CLIENT_KEY."
+                "A client certificate and its key go together. Give both, for example in "
+                "RDZV_TLS_CLIENT_CERT and RDZV_TLS_CLIENT_KEY."
             )
         self.ca, self.cert, self.key = ca, cert, key
         self._pems: tuple[bytes | None, bytes | None, bytes | None] | None = None

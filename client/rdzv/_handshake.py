@@ -69,7 +69,7 @@ def _unexpected_tls(server: str, endpoint: Address, address: Address) -> str | N
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # Nothing is sent on it.
     with contextlib.suppress(OSError), _shake(context, endpoint, address):
         return (
-            f"{server} speaks TLS, and this client does not. Set RDZV_TLS_CA (or pass tls_ca=) to "
+            f"{server} speaks TLS, and this client does not. Set RDZV_TLS_CA to "
             "the authority that signed its certificate, or RDZV_TLS=1 if this system trusts it."
         )
     return None
@@ -91,7 +91,7 @@ def _distrust(
     trusted = tls.ca if tls and tls.ca else "this system's authorities"
     return (
         f"{server} has a TLS certificate that is not signed by {trusted} ({error.verify_message}). "
-        "Set RDZV_TLS_CA (or pass tls_ca=) to the authority that signed it."
+        "Set RDZV_TLS_CA to the authority that signed it."
     )
 
 
@@ -110,7 +110,7 @@ def _rejected(server: str, tls: Tls | None) -> str:
     if tls is None or not tls.cert:
         return (
             f"{server} requires a TLS client certificate. Set RDZV_TLS_CLIENT_CERT and "
-            "RDZV_TLS_CLIENT_KEY, or pass tls_cert= and tls_key=."
+            "RDZV_TLS_CLIENT_KEY."
         )
     return (
         f"{server} refused the TLS client certificate {tls.cert}. Use one that is in "

@@ -20,6 +20,7 @@ from typing import Protocol
 
 from rdzv._aio import AioConnection
 from rdzv._channel import Server
+from rdzv._connection import WARN_EVERY, WARN_UNREACHED
 from rdzv._errors import RendezvousError
 from rdzv._session import JOIN
 from rdzv_proto.text import duration, printable
@@ -29,7 +30,6 @@ from rdzv_proto.v1.types_pb2 import Cause, Error
 log = logging.getLogger("rdzv")
 
 DUMP_KEY = b"/exception_dump"  # NCCL's monitor thread checks it once a second a rank.
-WARN_EVERY = 30.0
 _TICK = 0.25
 _BLOCKED = 1.0  # A wait that is younger may only be on its way.
 # Writes have no reply to slow their caller down. So many may be on their way, and then we stop
@@ -75,7 +75,7 @@ class Membership:
         self._back_at = -math.inf  # When the stream last came back.
         self._regather_at = math.inf
         self._ended_at = math.inf
-        self._warned = time.monotonic()
+        self._started = self._warned = time.monotonic()
         self._said: dict[str, float] = {}
         self._verdict = ""
         self._failure: pb.Failure | None = None
@@ -232,9 +232,10 @@ class Membership:
     def _warn(self, waiting: list[Local]) -> None:
         session, now = self.session, time.monotonic()
         oldest = min(waiting, key=lambda local: local.waiting_since, default=None)
+        early = self._warned == self._started and session.welcome is None
         if session.over or (session.attached and session.sealed is not None and oldest is None):
             self._warned = now
-        elif now >= self._warned + WARN_EVERY:
+        elif now >= self._warned + (WARN_UNREACHED if early else WARN_EVERY):
             self._warned = now
             if not session.attached:
                 server, trouble = self.settings.server, self.connection.trouble

@@ -10,9 +10,8 @@ from typing import Any, TypeVar
 import click
 import grpc
 
-from rdzv import _channel, _settings
+from rdzv import _channel, _settings, _url
 from rdzv._channel import Server, Target
-from rdzv._credentials import Token
 from rdzv._errors import AuthError, RendezvousError
 from rdzv_proto.address import DEFAULT_PORT
 from rdzv_proto.text import printable
@@ -24,8 +23,11 @@ from rdzv_proto.v1.diagnosis_pb2_grpc import DiagnosticsStub
 T = TypeVar("T")
 
 LAUNCHERS = "/nodes"  # After a job's name: the job in which its torchrun launchers meet.
+_STANDING_BY = "it is standing by"
 _FIND_WITHIN = 5.0
 _ANSWER_WITHIN = 30.0
+_TLS_FILES = {"tls_ca", "tls_cert", "tls_key"}
+_DEFAULT_ENDPOINT = f"127.0.0.1:{DEFAULT_PORT}"
 
 
 class Exit(enum.IntEnum):
@@ -98,7 +100,8 @@ class Client:
         raise CommandError(Exit.UNREACHABLE, f"{where} gave no answer: {why}. Try again.")
 
     def _find(self) -> tuple[Target, grpc.Channel]:
-        """Asks all at once, so that a silent endpoint costs nothing while another is active."""
+        """Asks all at once, so that a silent endpoint costs little while another is active."""
+        _channel.check_one_state(self._server)
         try:
             targets = self._server.resolve()
         except OSError as error:
@@ -119,7 +122,7 @@ class Client:
             elif call.result().active:
                 return target, channel
             else:
-                failures[target] = grpc.StatusCode.UNAVAILABLE, "it is standing by"
+                failures[target] = grpc.StatusCode.UNAVAILABLE, _STANDING_BY
         for target in targets:
             self._refused(*failures[target], target)
         troubles = {target.endpoint: _trouble(*failures[target]) for target in reversed(targets)}
@@ -132,11 +135,14 @@ class Client:
             raise CommandError(Exit.REFUSED, error.message)
 
     def _unreachable(self, why: str) -> CommandError:
-        return CommandError(
-            Exit.UNREACHABLE,
-            f"No active rdzv server at {self._server}: {why}. Start rdzv-server there, "
-            "or name another with --endpoint or RDZV_ENDPOINT.",
-        )
+        remedy = "Start rdzv-server there, or name another with --endpoint or RDZV_ENDPOINT."
+        if _STANDING_BY in why:
+            remedy = (
+                "List every replica in --endpoint or RDZV_ENDPOINT. If none of them is active, "
+                "their logs say why."
+            )
+        text = f"No active rdzv server at {self._server}: {why}. {remedy}"
+        return CommandError(Exit.UNREACHABLE, text)
 
 
 def _trouble(code: grpc.StatusCode, details: str) -> str:
@@ -154,15 +160,45 @@ def if_any(ask: Callable[[str], T], job: str) -> T | None:
         return None
 
 
-def _default_endpoint() -> str:
-    in_url = _settings.variable("RDZV_URL").partition("://")[2].partition("/")[0]
-    return _settings.variable("RDZV_ENDPOINT") or in_url or f"127.0.0.1:{DEFAULT_PORT}"
+def _read_url() -> _url.Url:
+    return _url.parse(_settings.variable("RDZV_URL"), "RDZV_URL")
+
+
+def _server(endpoint: str | None, flags: dict[str, Any]) -> Server:
+    if "token" in flags and "token_file" in flags:
+        raise CommandError(Exit.USAGE, "Give --token or --token-file, not both.")
+    if flags.get("tls") is False and flags.keys() & _TLS_FILES:
+        raise CommandError(Exit.USAGE, "--no-tls does not go with the other --tls-* flags.")
+    if endpoint is None:
+        endpoint = _settings.variable("RDZV_ENDPOINT") or _read_url().endpoint
+    if endpoint is None:
+        endpoint = _DEFAULT_ENDPOINT
+    inherited = _access_in_url(endpoint)
+    if "token" in flags:
+        inherited.pop("token_file", None)
+    if flags.keys() & _TLS_FILES:
+        inherited.pop("tls", None)
+    if flags.get("tls") is False:
+        inherited = {name: inherited[name] for name in inherited.keys() - _TLS_FILES}
+    return _settings.server(endpoint, **inherited | flags)
+
+
+def _access_in_url(endpoint: str) -> dict[str, Any]:
+    """Nothing if RDZV_URL is for another server, which must not be sent its token."""
+    with contextlib.suppress(RendezvousError):  # A broken one must not bar a server named outright.
+        url = _read_url()
+        own = url.endpoint or _settings.variable("RDZV_ENDPOINT") or _DEFAULT_ENDPOINT
+        if set(_channel.parse_endpoints(endpoint)) <= set(_channel.parse_endpoints(own)):
+            return {name: url.options[name] for name in _url.SECURITY if name in url.options}
+    return {}
 
 
 def _job(_: click.Context, __: click.Parameter, name: str | None) -> str:
-    if not (_settings.variable("RDZV_JOB") if name is None else name.strip()):
-        raise CommandError(Exit.USAGE, "Name a job, or set RDZV_JOB. `rdzv jobs` lists them.")
     try:
+        if name is None:
+            name = _settings.variable("RDZV_JOB") or _read_url().job or ""
+        if not name.strip():
+            raise CommandError(Exit.USAGE, "Name a job, or set RDZV_JOB. `rdzv jobs` lists them.")
         return _settings.job_name(name)
     except RendezvousError as error:
         raise CommandError(Exit.USAGE, str(error)) from None
@@ -178,7 +214,7 @@ _OPTIONS = [
         "-e",
         "--endpoint",
         metavar="HOST:PORT[,...]",
-        help=f"The server, or its replicas. [RDZV_ENDPOINT; 127.0.0.1:{DEFAULT_PORT}]",
+        help=f"The server, or its replicas. [RDZV_ENDPOINT; {_DEFAULT_ENDPOINT}]",
     ),
     click.option("--token", help="Visible to other users of this host. [RDZV_TOKEN]"),
     click.option("--token-file", metavar="FILE", help="Holds the token. [RDZV_TOKEN_FILE]"),
@@ -193,17 +229,11 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the flags that name a server, and passes the command a Client in their place."""
 
     @functools.wraps(command)
-    def run(endpoint: str | None, token_file: str | None, **rest: Any) -> None:
-        access = {
-            name: rest.pop(name) for name in ("token", "tls", "tls_ca", "tls_cert", "tls_key")
-        }
-        if token_file is not None and access["token"] is not None:
-            raise CommandError(Exit.USAGE, "Give --token or --token-file, not both.")
+    def run(endpoint: str | None, **rest: Any) -> None:
+        access = {name: rest.pop(name) for name in ("token", *_url.SECURITY)}
+        flags = {name: value for name, value in access.items() if value is not None}
         try:
-            if token_file is not None:
-                access["token"] = Token(file=token_file).current()
-            endpoint = _default_endpoint() if endpoint is None else endpoint
-            with contextlib.closing(Client(_settings.server(endpoint, **access))) as client:
+            with contextlib.closing(Client(_server(endpoint, flags))) as client:
                 command(client, **rest)
         except RendezvousError as error:
             code = Exit.REFUSED if isinstance(error, AuthError) else Exit.USAGE

@@ -1,7 +1,6 @@
 """`rdzv agent`: flags, and errors as one line."""
 
 import asyncio
-import dataclasses
 import logging
 import os
 import signal
@@ -97,7 +96,6 @@ def agent(**flags: Any) -> None:
     # As a container's first process we would otherwise ignore it while gRPC loads.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     from rdzv import RendezvousError, _settings
-    from rdzv._credentials import Token
     from rdzv_agent.membership import Settings
     from rdzv_agent.serve import StartError, serve
 
@@ -111,10 +109,8 @@ def agent(**flags: Any) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     try:
         tls = {name: flags[name] or None for name in ("tls", "tls_ca", "tls_cert", "tls_key")}
-        token = "" if flags["token_file"] else flags["token"]
-        server = _settings.server(flags["endpoint"], token=token, **tls)
-        if flags["token_file"]:
-            server = dataclasses.replace(server, token=Token(file=flags["token_file"]))
+        token, file = flags["token"], flags["token_file"] or None
+        server = _settings.server(flags["endpoint"], token=token, token_file=file, **tls)
         join = _settings.fixed_join(flags["job"], rank, nodes, flags["run_id"])
         join.takeover = flags["takeover"]
         settings = Settings(server, join, flags["timeout"], flags["rejoin_grace"])

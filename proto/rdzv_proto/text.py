@@ -28,9 +28,9 @@ def quoted(key: str | bytes) -> str:
     return f"'{printable(key, 120)}'"
 
 
-def listed(items: list[str]) -> str:
+def listed(items: list[str], last: str = "and") -> str:
     """'a', 'a and b', 'a, b and c'."""
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    return f" {last} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def rank_ranges(ranks: Iterable[int], most: int = 8) -> str:

@@ -109,13 +109,13 @@ class Engine:
             try:
                 acquired = await self._call(self.journal.acquire, wait)
                 self._follow(await self._call(self.journal.load, self.core.durable))
-                reason = "it is standing by, while another server is active"
+                level, reason = logging.INFO, "it is standing by, while another server is active"
             except (StuckError, DeposedError) as error:
-                acquired, reason = False, f"it is standing by ({error})"
+                acquired, level, reason = False, logging.WARNING, f"it is standing by ({error})"
                 await asyncio.sleep(_RETRY)
             if not acquired:
                 if reason != self.idle_reason:
-                    log.info("Not active: %s.", reason)
+                    log.log(level, "Not active: %s.", reason)
                 self.idle_reason, wait = reason, _RETRY
                 self.settled.set()
 
@@ -133,13 +133,15 @@ class Engine:
         self.journal_bytes += sum(map(len, tail.entries))
 
     async def _serve(self) -> None:
+        new = not self.core.state_id
         self.core.promote(time.monotonic(), time.time(), secrets.randbits(64), str(uuid.uuid4()))
         self._snapshot_of = self.core.stored_bytes()
         self._log_bytes = max(0, self.journal_bytes - self._snapshot_of)
         await self._commit()
         self.active = True
         self.settled.set()
-        log.info("Active on state %s, with %d jobs.", self.core.state_id, len(self.core.jobs))
+        holding = "which is new" if new else f"with {len(self.core.jobs)} jobs"
+        log.info("Active on state %s in %s, %s.", self.core.state_id, self.journal, holding)
         tasks = [asyncio.create_task(work) for work in (self._keep_committing(), self._watch())]
         try:
             await asyncio.gather(*tasks)

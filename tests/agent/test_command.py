@@ -73,3 +73,12 @@ def test_a_token_and_mutual_tls(processes, start_server, tmp_path):
     with pytest.raises(ConnectionError):
         plain.client().add(b"n")
     plain.expect("AuthError: .*TLS")
+
+
+def test_an_absent_server_is_warned_of(processes):
+    endpoint = f"127.0.0.1:{free_port()}"
+    agent = Agent(processes, endpoint)
+    client = agent.client()
+    client.set(b"k", b"v")
+    agent.expect(f"Waiting for the rdzv server at {endpoint}")
+    client.close()

@@ -12,6 +12,7 @@ import sys
 import pytest
 
 import rdzv
+from tests.failover.replicas import Replicas
 from tests.security.certificates import Pki
 from tests.support import free_port, until
 from tests.support.processes import environment
@@ -164,6 +165,43 @@ def test_the_server_is_found_in_a_list_and_in_the_url(server, cli):
         listed = f"127.0.0.1:{silent.getsockname()[1]},127.0.0.1:{free_port()},{server.endpoint}"
         assert cli.json("status", "job", "-e", listed)["job"] == "job"
     assert "running" in cli("jobs", RDZV_ENDPOINT=None, RDZV_URL=f"rdzv://{server.endpoint}/job")
+
+
+def test_a_list_that_spans_states_is_refused(server, start_server, cli):
+    both = f"{server.endpoint},{start_server(state='memory').endpoint}"
+    assert "different states" in refusal(cli.run("jobs", "-e", both), 2)
+
+
+@pytest.mark.slow
+def test_a_standby_is_not_told_to_start(etcd, start_server, cli):
+    standby = Replicas(start_server, etcd.url()).second
+    assert "standing by. List every" in refusal(cli.run("jobs", "-e", standby.endpoint), 4)
+
+
+@pytest.mark.slow
+def test_the_url_gives_the_job_and_the_way_in(start_server, cli, tmp_path):
+    pki, file = Pki(tmp_path), tmp_path / "token"
+    file.write_text("t" * 32)
+    server = start_server("--token-file", file, *pki.flags(), state="memory")
+    server.join(0, 1, "a job", token_file=file, tls_ca=pki.ca)
+    url = f"rdzv://{server.endpoint}/a%20job?token_file={file}&tls_ca={pki.ca}&timeout=2m"
+    only = {"RDZV_ENDPOINT": None, "RDZV_URL": url}
+    assert cli.json("status", **only)["job"] == "a job"
+    assert cli.run("abort", **only).code == 2
+    elsewhere = ("-e", server.endpoint.replace("127.0.0.1", "localhost"), "--tls-ca", pki.ca)
+    for flags, code, words in (
+        (["--token", "wrong"], 5, "given as an argument"),
+        (["--no-tls"], 5, "speaks TLS"),
+        (["--tls-ca", pki.other_ca], 5, "not signed by"),
+        (["--tls-cert", pki.client.cert], 5, "go together"),
+        (["--no-tls", "--tls-ca", pki.ca], 2, "--no-tls does not go"),
+        (elsewhere, 5, "needs a token"),
+    ):
+        text = refusal(cli.run("jobs", *flags, **only), code)
+        assert words in text
+        assert not re.search(r"(token|tls\w*)=", text)
+    assert "RDZV_URL starts" in refusal(cli.run("jobs", **only | {"RDZV_URL": "tcp://a"}), 2)
+    assert cli("jobs", RDZV_URL="tcp://a") == "There are no jobs.\n"
 
 
 def test_tokens(start_server, cli, tmp_path):

@@ -450,8 +450,9 @@ def test_lost():
 
 
 def test_finished():
-    verdict = "generation 3 finished 60 s ago: every rank left, and none reported a failure."
-    check(Job(0).end(GenerationSummary.FINISHED), "FINISHED", verdict)
+    verdict = "generation 3 finished 60 s ago: every rank left, which need not mean success."
+    (caveat,) = check(Job(0).end(GenerationSummary.FINISHED), "FINISHED", verdict).details
+    assert "nothing about exit status: an agent cannot tell its trainer's crash" in caveat
 
 
 def test_versions_that_differ_are_mentioned_with_trouble_only():

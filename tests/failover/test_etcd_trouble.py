@@ -54,8 +54,9 @@ def test_a_server_waits_for_an_etcd_that_starts_late(processes, start_server):
     etcd = Etcd(processes)
     etcd.members[0].child.kill()
     server = start_server(state=etcd.url())
-    server.child.expect(f"{etcd.endpoints}: connection refused")
+    server.child.expect(f"WARNING.*{etcd.endpoints}: connection refused")
     etcd.members[0].start()
+    server.child.expect(f"Active on state .* in {server.state}, which is new")
     assert server.join(0, 1).add("n", 1) == 1
 
 

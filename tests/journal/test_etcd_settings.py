@@ -27,6 +27,9 @@ def test_urls_as_people_type_them(typed, meant):
         ("etcd://root:hunter2@a/x", "RDZV_ETCD_USER"),
         ("etcd:/a/x", "--state takes"),
         ("redis://root:hunter2@a", "--state takes"),
+        ("127.0.0.1:2379", r"looks like an address.*etcd://.*\./NAME"),
+        ("a:2379, b/rdzv", "looks like an address"),
+        ("root:hunter2@[::1]:2379/rdzv", "looks like an address"),
         (" ", "--state takes"),
     ],
 )

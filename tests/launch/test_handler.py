@@ -14,9 +14,9 @@ from torch.distributed.elastic.rendezvous.registry import get_rendezvous_handler
 from torch.distributed.elastic.utils.store import barrier
 
 import rdzv
+from rdzv import _url
 from rdzv_proto.v1 import admin_pb2
 from rdzv_proto.v1 import member_pb2 as pb
-from rdzv_torch import _url
 from tests.support import until
 from tests.support.processes import PATIENCE, environment
 
@@ -297,6 +297,13 @@ def test_restarted_workers_replace_their_predecessors_and_nobody_else(server, no
         predecessor.add("alive", 1)
     with pytest.raises(rdzv.JoinError, match="still running"):
         server.join(0, 1, endpoint=endpoint, run_id=run_id)
+
+
+def test_rdzv_url_alone_is_said_not_to_be_read(monkeypatch):
+    monkeypatch.setenv("RDZV_URL", "rdzv://127.0.0.1:1/resnet")
+    for job in ("none", "resnet"):
+        with pytest.raises(ValueError, match=r"RDZV_URL is set, but .* does not read it"):
+            handler("", job=job)
 
 
 def test_the_id_none_falls_back_to_rdzv_job():

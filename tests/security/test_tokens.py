@@ -1,5 +1,6 @@
 """What tokens let in and keep out, on a real server."""
 
+import socket
 import sys
 from importlib import import_module
 
@@ -59,6 +60,30 @@ def test_a_missing_or_wrong_token_fails_at_once(server):
     assert server.log.count("Refused ipv4:127.0.0.1") >= 1
 
 
+def test_a_refusal_says_where_the_token_came_from(server, tmp_path, monkeypatch):
+    def sent(**options):
+        with pytest.raises(rdzv.AuthError) as caught:
+            server.join(0, 1, **options)
+        return str(caught.value).partition("This client sent ")[2]
+
+    (stale := tmp_path / "stale").write_text(NEW)
+    monkeypatch.setenv("RDZV_TOKEN_FILE", str(stale))
+    assert sent() == f"the first token in {stale} (RDZV_TOKEN_FILE)."
+    monkeypatch.setenv("RDZV_TOKEN", NLP)
+    assert sent() == "the token in RDZV_TOKEN, which overrides RDZV_TOKEN_FILE."
+    assert sent(token=NEW).endswith("argument, which overrides RDZV_TOKEN and RDZV_TOKEN_FILE.")
+
+
+def test_the_log_spells_an_ipv6_client_plainly(start_server, file):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("This host has no IPv6 loopback.")
+    server = start_server("--token-file", file, "--listen", "[::1]:0")
+    assert not accepts(server, NEW)
+    server.child.expect(r"Refused ipv6:\[::1\]:\d+")
+
+
 def test_every_method_needs_a_token(server):
     modules = (f"rdzv_proto.v1.{name}_pb2" for name in ("member", "admin", "diagnosis"))
     methods = [
@@ -95,7 +120,7 @@ def test_variables_give_the_token(server, monkeypatch, tmp_path):
 def test_teams_cannot_touch_each_others_jobs(server):
     theirs = server.join(0, 1, "cv-resnet", token=ROOT)
     server.join(0, 1, "lm-bert", token=NLP)
-    with pytest.raises(rdzv.AuthError, match="start with 'nlp-' and 'lm-'"):
+    with pytest.raises(rdzv.AuthError, match="start with 'nlp-' or 'lm-'"):
         server.join(0, 1, "cv-resnet", token=NLP, takeover=True)
     for token in (NLP, VIEWER):
         code, _ = ask(server, token, "Abort", admin_pb.AbortRequest(job="cv-resnet"))

@@ -105,3 +105,10 @@ def test_metrics_count_what_happened(server):
     ended = {key: n for key, n in samples.items() if key[0] == "rdzv_generations_ended_total"}
     assert [("finished" in key, n) for key, n in ended.items() if n] == [(True, 1)]
     assert samples[("rdzv_seal_seconds_count",)] == 1
+
+
+def test_the_log_says_where_the_state_is_and_whether_it_is_new(start_server, tmp_path):
+    server = start_server(state="./head:2379")
+    server.child.expect(rf"Active on state \S+ in the folder {tmp_path}/head:2379, which is new")
+    server.restart()
+    server.child.expect("head:2379, with 0 jobs")

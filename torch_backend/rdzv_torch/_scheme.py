@@ -6,8 +6,8 @@ from datetime import timedelta
 from urllib.parse import parse_qsl
 
 import rdzv
-from rdzv import _settings
-from rdzv_torch import _hook, _url
+from rdzv import _settings, _url
+from rdzv_torch import _hook
 from rdzv_torch._errors import for_torch
 from rdzv_torch._store import RobustStore
 

@@ -17,13 +17,13 @@ from torch.distributed.elastic import rendezvous as elastic
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
 import rdzv
-from rdzv import _join, _process, _settings
+from rdzv import _join, _process, _settings, _url
 from rdzv._errors import JobFinishedError
 from rdzv_proto import limits, run_ids
 from rdzv_proto.text import duration, parse_duration, printable
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.types_pb2 import Cause, Elastic, Error
-from rdzv_torch import _hook, _master, _url
+from rdzv_torch import _hook, _master
 from rdzv_torch._node_store import EXIT_BARRIER, NodeStore
 
 log = logging.getLogger("rdzv")
@@ -82,11 +82,17 @@ def _options(config: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
+def _missing(text: str) -> rdzv.JoinError:
+    if _users("RDZV_URL"):
+        text += " RDZV_URL is set, but --rdzv-backend rdzv does not read it."
+    return rdzv.JoinError(text)
+
+
 def _job(rdzv_id: str) -> str:
     if rdzv_id.strip().lower() not in ("", "none"):
         return _settings.job_name(rdzv_id)
     if not _users("RDZV_JOB"):
-        raise rdzv.JoinError(
+        raise _missing(
             "The job has no name: torchrun's id is 'none', which every job would share. Pass "
             "--rdzv-id NAME, or set RDZV_JOB where the launcher has no such flag."
         )
@@ -109,7 +115,7 @@ class Handler(elastic.RendezvousHandler):
         self._options = options = _options(parameters.config)
         endpoint = (parameters.endpoint or "").strip() or _users("RDZV_ENDPOINT")
         if not endpoint:
-            raise rdzv.JoinError(
+            raise _missing(
                 "There is no endpoint. Pass --rdzv-endpoint HOST:PORT, or set RDZV_ENDPOINT."
             )
         security = {name: options[name] for name in _url.SECURITY if name in options}

@@ -72,8 +72,12 @@ def _of_generation(status: JobStatus, ranks: list[Rank], pace: Pace) -> _Finding
     if generation.state == GenerationSummary.RUNNING:
         return _running(status, ranks, pace)
     if generation.state == GenerationSummary.FINISHED:
-        text = f"{name} finished {ended}: every rank left, and none reported a failure."
-        return _Finding(Diagnosis.FINISHED, text)
+        text = f"{name} finished {ended}: every rank left, which need not mean success."
+        caveat = (
+            "Leaving claims nothing about exit status: an agent cannot tell its trainer's crash "
+            "from its exit. The launcher has the exit codes."
+        )
+        return _Finding(Diagnosis.FINISHED, text, details=[caveat])
     if generation.state == GenerationSummary.LOST:
         silent = min((rank.silent_for for rank in ranks if rank.present), default=0.0)
         text = (

@@ -41,6 +41,10 @@ class Journal(ABC):
     local: ClassVar[bool] = False
 
     @abstractmethod
+    def __str__(self) -> str:
+        """Where it is, for the log."""
+
+    @abstractmethod
     def acquire(self, wait: float) -> bool:
         """Tries for up to `wait` seconds to become the writer, also after having been deposed."""
 

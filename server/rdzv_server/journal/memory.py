@@ -10,6 +10,9 @@ class MemoryJournal(Journal):
 
     local = True
 
+    def __str__(self) -> str:
+        return "memory"
+
     def acquire(self, wait: float) -> bool:
         return True
 

@@ -49,6 +49,9 @@ class SqliteJournal(Journal):
             folder.close()
             raise
 
+    def __str__(self) -> str:
+        return f"the folder {self._folder.path.absolute()}"
+
     def acquire(self, wait: float) -> bool:
         return True  # The folder's lock is held from the start, or there is no journal.
 

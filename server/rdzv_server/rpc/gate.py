@@ -9,6 +9,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn
+from urllib.parse import unquote
 
 import grpc
 
@@ -119,7 +120,7 @@ class Gate(grpc.aio.ServerInterceptor):
             self._unlogged += 1
             return
         more = f" ({self._unlogged} more since the last such line.)" if self._unlogged else ""
-        log.warning("Refused %s. %s%s", printable(call.peer()), text, more)
+        log.warning("Refused %s. %s%s", printable(unquote(call.peer())), text, more)
         self._logged, self._unlogged = now, 0
 
 
@@ -130,16 +131,13 @@ def _headers(call: Call) -> dict[str, Any]:
 
 def _unknown(headers: dict[str, Any]) -> str:
     if "authorization" not in headers:
-        return "The server needs a token. Set RDZV_TOKEN or RDZV_TOKEN_FILE, or pass token=."
-    return (
-        "The token is not in the server's --token-file: it is mistyped, or has been replaced. "
-        "Check RDZV_TOKEN, RDZV_TOKEN_FILE or token=."
-    )
+        return "The server needs a token. Set RDZV_TOKEN or RDZV_TOKEN_FILE."
+    return "The token is not in the server's --token-file: it is mistyped, or has been replaced."
 
 
 def _denial(grant: Grant, job: str, write: bool) -> str | None:
     if not grant.may_read(job):
-        prefixes = listed([quoted(prefix) for prefix in grant.prefixes[:8]])
+        prefixes = listed([quoted(prefix) for prefix in grant.prefixes[:8]], "or")
         return (
             f"The token is only for jobs whose names start with {prefixes}, and {quoted(job)} is "
             "not one. Use such a name, or another token."

@@ -78,6 +78,9 @@ class EtcdJournal(Journal):
         self._head = Head()  # What the next write follows.
         self._littered = False  # There may be parts of a snapshot that was never finished.
 
+    def __str__(self) -> str:
+        return str(self._settings)
+
     def acquire(self, wait: float) -> bool:
         self._read_head()  # A server must not take over a state that it cannot read.
         if not self._election.campaign(wait):

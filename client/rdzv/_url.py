@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote, unquote
 
-from rdzv import JoinError
+from rdzv._errors import JoinError
 from rdzv_proto.text import listed, parse_duration, quoted
 
 Readers = Mapping[str, Callable[[str], Any]]
