@@ -141,6 +141,11 @@ class Client:
                 "List every replica in --endpoint or RDZV_ENDPOINT. If none of them is active, "
                 "their logs say why."
             )
+        elif "--http port" in why:
+            remedy = (
+                f"Give the port that ranks join ({DEFAULT_PORT} by default) in --endpoint or "
+                "RDZV_ENDPOINT."
+            )
         text = f"No active rdzv server at {self._server}: {why}. {remedy}"
         return CommandError(Exit.UNREACHABLE, text)
 

@@ -47,6 +47,6 @@ def abort(client: Client, job: str, reason: str, as_json: bool) -> None:
 
 
 def _tell(job: str, done: AbortResponse) -> str:
-    parts = [f"failed generation {done.generation}"] * bool(done.generation)
+    parts = [f"ended generation {done.generation}"] * bool(done.generation)
     parts += [f"turned {out.count(done.joiners, 'joiner')} away"] * bool(done.joiners)
     return f"Aborted {job}: {listed(parts)}." if parts else ""

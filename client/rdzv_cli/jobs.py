@@ -1,5 +1,7 @@
 """`rdzv jobs`."""
 
+import re
+
 import click
 from rich.text import Text
 
@@ -9,6 +11,7 @@ from rdzv_proto.v1.admin_pb2 import JobSummary
 from rdzv_proto.v1.types_pb2 import Cause, GenerationSummary
 
 _HEADERS = ("job", "state", "generation", "connected", "joining", "since", "cause")
+_EXCEPTION = re.compile(r" failed with (\w{1,60})(?::|\.$)")
 
 
 @click.command()
@@ -45,11 +48,6 @@ def _row(job: JobSummary) -> tuple[Text | str, ...]:
     generation, joining = job.generation, str(job.joiners or "")
     if not job.HasField("generation"):
         return job.job, out.state("gathering" if job.joiners else "idle"), "", "", joining, "", ""
-    cause = ""
-    if generation.HasField("cause"):
-        cause = out.name_of(Cause.Kind, generation.cause.kind).replace("_", " ")
-        if generation.cause.HasField("rank"):
-            cause = f"rank {generation.cause.rank}: {cause}"
     return (
         job.job,
         out.generation_state(generation),
@@ -57,5 +55,12 @@ def _row(job: JobSummary) -> tuple[Text | str, ...]:
         f"{job.connected}/{generation.world_size}",
         joining,
         out.ago(generation.ended_unix or generation.sealed_unix),
-        cause,
+        _cause(generation.cause) if generation.HasField("cause") else "",
     )
+
+
+def _cause(cause: Cause) -> str:
+    what = out.name_of(Cause.Kind, cause.kind).replace("_", " ")
+    if cause.kind == Cause.REPORTED and (exception := _EXCEPTION.search(cause.summary)):
+        what = exception[1]
+    return f"rank {cause.rank}: {what}" if cause.HasField("rank") else what

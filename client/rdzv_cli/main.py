@@ -22,6 +22,8 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in ("server", "serve") and not ctx.resilient_parsing:
+            ctx.fail("The server is a command of its own: run `rdzv-server`.")
         if cmd_name not in _COMMANDS:
             return None
         command: click.Command = getattr(importlib.import_module(f"rdzv_cli.{cmd_name}"), cmd_name)

@@ -30,6 +30,7 @@ T = TypeVar("T")
 _ACTIVITIES = 8
 _STACKS = 3
 _OWN_FRAMES = 4
+_PACKAGES = ("rdzv", "rdzv_torch")
 _LAUNCHER_TROUBLE = (Diagnosis.GATHERING, Diagnosis.FAILED, Diagnosis.LOST, Diagnosis.STALLED)
 
 
@@ -171,12 +172,21 @@ def _stack(group: StackGroup, in_full: bool) -> Iterator[RenderableType]:
         yield Padding(line, (0, 0, 0, 2), expand=False)
 
 
+def _short(file: str, own: bool) -> str:
+    """A library's file keeps its package, also where that is run from a checkout."""
+    if "-packages/" in file:
+        return file.rpartition("-packages/")[2]
+    *folders, name = file.split("/")
+    for index in reversed(range(len(folders))):
+        if not own and folders[index] in _PACKAGES:
+            return "/".join([*folders[index:], name])
+    return name
+
+
 def _frame(frame: Inspection.Frame, own: bool, in_full: bool) -> Text:
     if not frame.file:
         return out.text(frame.function, "dim")
-    file = frame.file
-    if not in_full:
-        file = file.rpartition("-packages/")[2] if "-packages/" in file else file.rpartition("/")[2]
+    file = frame.file if in_full else _short(frame.file, own)
     line = out.text(f"{file}:{frame.line} in {frame.function}", "" if own else "dim")
     if frame.source and (own or in_full):
         line.append("\n  " if in_full else ": ")

@@ -156,7 +156,19 @@ def test_an_unreachable_server_gets_one_helpful_line(cli):
     assert f"{one}: connection refused. Start" in refusal(cli.run("jobs", "-e", one), 4)
     both = refusal(cli.run("why", "job", "-e", f"{one}, {two}"), 4)
     assert f"{one}: connection refused; {two}: connection refused" in both
-    assert "--http port" in refusal(cli.run("jobs", "-e", cli.server.http), 4)
+    http = refusal(cli.run("jobs", "-e", cli.server.http), 4)
+    assert "--http port. Give the port that ranks join" in http and "Start" not in http
+
+
+def test_the_server_command_is_pointed_to(cli):
+    outcome = cli.run("server", "--listen", ":1")
+    assert outcome.code == 2 and "run `rdzv-server`" in outcome.err
+
+
+def test_jobs_names_the_exception(server, cli):
+    with pytest.raises(ValueError, match="loss"), server.world(1)[0]:
+        raise ValueError("the loss is nan")
+    until(lambda: cli("jobs").endswith("rank 0: ValueError\n"))
 
 
 def test_the_server_is_found_in_a_list_and_in_the_url(server, cli):

@@ -296,6 +296,25 @@ def test_a_barrier_inside_a_lock():
     assert "holds the lock" in diagnosis.verdict and "barrier 'b'" in diagnosis.verdict
 
 
+def test_a_circle_of_locks_is_told_without_those_that_only_queue_behind_it():
+    job = Job(4).waits([0, 2], "lock", b"a").waits([1], "lock", b"b").waits([3], "barrier", b"x")
+    job.status.locks.add(name=b"a", holder=1, waiting=[0, 2])
+    job.status.locks.add(name=b"b", holder=2, waiting=[1])
+    verdict = (
+        "the locks are deadlocked: rank 1 (gpu-01) holds the lock 'a' and has waited 41 s for the "
+        "lock 'b'; rank 2 (gpu-02) holds the lock 'b' and has waited 41 s for the lock 'a'."
+    )
+    (advice,) = check(job, "STUCK", verdict, [1, 2]).details
+    assert "same order" in advice
+
+
+def test_a_chain_of_locks_is_no_circle():
+    job = Job(3).waits([0], "lock", b"a").waits([1], "lock", b"b")
+    job.status.locks.add(name=b"a", holder=1, waiting=[0])
+    job.status.locks.add(name=b"b", holder=2, waiting=[1])
+    assert (job.why().kind, job.why().suspects) == (Diagnosis.WAITING, [2])
+
+
 # Ranks that are not there.
 
 
@@ -326,6 +345,8 @@ def test_a_key_that_a_rank_left_without_setting():
     job = Job(2).state([0], MemberStatus.LEFT).waits([1], "get", b"id")
     assert job.why().kind == Diagnosis.STUCK
     assert job.why().verdict.endswith("Rank 0 has left the job.")
+    (advice,) = job.why().details
+    assert "why rank 0 exited" in advice
 
 
 # Healthy jobs.
@@ -435,6 +456,14 @@ def test_a_failure_has_its_first_cause_first_and_then_the_later_deaths_in_order(
         "Ranks 8 and 10-11 are still connected.",
         "Besides those named here, ranks 0-2 died later.",
     ]
+
+
+def test_ranks_that_died_apart_have_their_own_ages():
+    job = Job(3)
+    job.end(GenerationSummary.FAILED, job.die(2, -8.5, "Boom."))
+    job.die(0, -5.5, "Later.")
+    job.die(1, -5.25, "Later.")
+    assert [(a.ranks, a.age) for a in job.why().activities] == [([2], 8.5), ([0, 1], 5.5)]
 
 
 def test_a_generation_that_missed_its_progress_deadline_still_says_where():

@@ -131,6 +131,57 @@ def test_a_gathering_then_a_finished_job(server, cli, background):
     assert cli.await_verdict("finished")["verdict"].startswith("generation 1 finished")
 
 
+@pytest.mark.parametrize(
+    ("size", "run_id", "lead", "side"),
+    [(3, None, "the world size", "world size 3"), (2, "b", "the run id", "run id 'b'")],
+)
+def test_ranks_that_disagree_are_told_so_once(server, cli, background, size, run_id, lead, side):
+    background(server.join, 0, 2)
+    background(lambda: server.join(1, size, run_id=run_id))
+    out = until(lambda: "disagree" in (o := cli.run("why", "job").out) and o)
+    (paragraph,) = out.partition("\n\n")[0].splitlines()
+    assert paragraph.startswith(f"the ranks disagree on {lead}: ")
+    assert f"{side} on rank 1 (" in paragraph
+    cli("abort", "job")
+
+
+@pytest.mark.slow
+def test_two_locks_in_opposite_order(server, cli, background):
+    def take(group, first, second):
+        with group.lock(first):
+            group.barrier("both")
+            with group.lock(second):
+                pass
+
+    for group, order in zip(server.world(2), ("ab", "ba"), strict=True):
+        background(take, group, *order)
+    diagnosis = cli.await_verdict("stuck")
+    assert re.search(r"rank 0 \S+ holds the lock 'a' and [^;]* the lock 'b'", diagnosis["verdict"])
+    assert re.search(r"rank 1 \S+ holds the lock 'b' and [^;]* the lock 'a'", diagnosis["verdict"])
+    assert "same order" in diagnosis["details"][0]
+    cli("abort", "job")
+
+
+def test_an_abort_is_told_once(server, cli, background):
+    def wait(group):
+        with group:
+            group.get("never")
+
+    for rank, group in enumerate(server.world(2)):
+        background(wait, group)
+        server.await_blocked(rank)
+    cli("abort", "job", "--reason", "bad data")
+    out = until(lambda: "Ranks 0-1 then stopped with that error." in (o := cli("why", "job")) and o)
+    assert out.count("bad data") == 1
+
+
+def test_rdzvs_own_frames_show_their_package(server, cli, processes):
+    source = "import sys, rdzv; rdzv.join(sys.argv[1], 'job', 0, 1).get('never')"
+    processes.python(source, server.endpoint)
+    server.await_blocked(0)
+    until(lambda: re.search(r"^  rdzv/_\w+\.py:\d+ in ", cli("why", "job"), re.MULTILINE))
+
+
 def test_the_launchers_job_is_looked_at_too(server, cli, background):
     background(server.join, 0, 2, "job/nodes")
     server.await_joiners(1, "job/nodes")
@@ -140,7 +191,7 @@ def test_the_launchers_job_is_looked_at_too(server, cli, background):
     assert "Its launchers (job/nodes): the gathering has not sealed" in cli("why", "job")
     assert cli.json("why", "job")["launchers"]["kind"] == "gathering"
     assert cli("abort", "job") == (
-        "Aborted job: failed generation 1.\nAborted job/nodes: turned 1 joiner away.\n"
+        "Aborted job: ended generation 1.\nAborted job/nodes: turned 1 joiner away.\n"
     )
 
 

@@ -31,6 +31,8 @@ def _oddness(ranks: Sequence[Rank], suspects: set[int]) -> tuple[bool, int]:
 
 def _doing(rank: Rank, pace: Pace, brief_waits: bool) -> tuple[str, str, float | None]:
     """What, in which group, and for how long."""
+    if rank.dead_for is not None:
+        return "dead", "", rank.dead_for
     if not rank.alive:
         return _STATES.get(rank.state, "unknown"), "", rank.silent_for
     if waits := rank.long_waits or (rank.waits if brief_waits else []):
@@ -41,15 +43,18 @@ def _doing(rank: Rank, pace: Pace, brief_waits: bool) -> tuple[str, str, float |
 def add_activities(diagnosis: Diagnosis, ranks: list[Rank], pace: Pace) -> None:
     # In a job that moves, each rank is caught in another brief wait, which means nothing.
     brief_waits = diagnosis.kind != Diagnosis.MOVING
-    groups: dict[tuple[str, str], tuple[list[Rank], list[float]]] = {}
+    groups: dict[tuple[str, str, int], tuple[list[Rank], list[float]]] = {}
+    first_death = max((rank.dead_for or 0.0 for rank in ranks), default=0.0)
     for rank in ranks:
         doing, group, age = _doing(rank, pace, brief_waits)
-        members, ages = groups.setdefault((doing, group), ([], []))
+        # Who died first matters, so only deaths of the same second share a row.
+        second = 0 if rank.dead_for is None else int(first_death - rank.dead_for)
+        members, ages = groups.setdefault((doing, group, second), ([], []))
         members.append(rank)
         ages += [] if age is None else [age]
     suspects = set(diagnosis.suspects)
     ordered = sorted(groups.items(), key=lambda item: _oddness(item[1][0], suspects))
-    for (doing, group), (members, ages) in _ends(ordered, _ACTIVITIES):
+    for (doing, group, _), (members, ages) in _ends(ordered, _ACTIVITIES):
         diagnosis.activities.add(
             ranks=[rank.number for rank in members],
             host=_host(members),

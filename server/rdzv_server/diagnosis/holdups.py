@@ -11,6 +11,7 @@ from rdzv_server.diagnosis.ranks import Pace, Rank, Wait
 # finding who is missing from each would then be quadratic.
 _EFFORT = 200_000
 _NAMES_SHOWN = 4
+_LOCKS_SHOWN = 4
 
 
 @dataclass(eq=False)
@@ -120,6 +121,36 @@ def _depth(holdup: Holdup) -> tuple[object, ...]:
         tier = 5 if all(rank.blocked for rank in missing) else 2
     # In a circle of waits, the few are more likely to be wrong than the many.
     return tier, len(missing), -len(holdup.waiters), -holdup.wait.age
+
+
+def lock_circle(ranks: list[Rank]) -> list[tuple[Rank, Wait]]:
+    """Ranks that each wait for a lock that the next one holds, and the last for the first's."""
+    wants = {
+        rank.number: (rank, wait, wait.peer)
+        for rank in ranks
+        for wait in rank.long_waits
+        if rank.blocked and wait.kind == "lock" and wait.peer not in (None, rank.number)
+    }
+    number: int | None
+    for number in list(wants):
+        path: dict[int, tuple[Rank, Wait]] = {}
+        while number is not None and number in wants:
+            rank, wait, holder = wants.pop(number)
+            path[number], number = (rank, wait), holder
+        if number is not None and number in path:
+            return list(path.values())[list(path).index(number) :]
+    return []
+
+
+def describe_circle(circle: list[tuple[Rank, Wait]]) -> str:
+    parts = [
+        f"{who([rank])} holds {circle[index - 1][1].what} and has waited {duration(wait.age)} "
+        f"for {wait.what}"
+        for index, (rank, wait) in enumerate(circle[:_LOCKS_SHOWN])
+    ]
+    if more := len(circle) - len(parts):
+        parts.append(f"and so on through {more} more")
+    return f"the locks are deadlocked: {'; '.join(parts)}."
 
 
 def describe(holdup: Holdup) -> str:

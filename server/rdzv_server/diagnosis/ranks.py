@@ -81,6 +81,7 @@ class Rank:
     phase: str
     counters: dict[str, tuple[int, int]]  # By group: the last enqueued and the last completed.
     unmoved_for: float | None  # None if it reports no progress.
+    dead_for: float | None = None
     waits: list[Wait] = field(default_factory=list)  # The latest first.
     long_waits: list[Wait] = field(default_factory=list)
 
@@ -135,6 +136,9 @@ def is_library(file: str) -> bool:
 
 def ranks_of(status: JobStatus, inspections: Mapping[int, Inspection], pace: Pace) -> list[Rank]:
     ranks = [_rank(member, inspections.get(member.rank), pace) for member in status.members]
+    for rank, member in zip(ranks, status.members, strict=True):
+        if member.HasField("cause"):
+            rank.dead_for = max(0.0, status.now_unix - member.cause.time_unix)
     seen = {(w.group, w.sequence): w for rank in ranks for w in rank.waits if w.sequence}
     for rank in ranks:
         if rank.alive and rank.inspection is None:

@@ -7,19 +7,19 @@ rank that writes a checkpoint for ten minutes looks just like one that hangs.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from rdzv_proto.text import duration, quoted, rank_ranges
-from rdzv_proto.v1.admin_pb2 import GatheringStatus, JobStatus, MemberStatus
+from rdzv_proto.text import duration, rank_ranges
+from rdzv_proto.v1.admin_pb2 import JobStatus, MemberStatus
 from rdzv_proto.v1.diagnosis_pb2 import Diagnosis
-from rdzv_proto.v1.types_pb2 import GenerationSummary, Inspection
+from rdzv_proto.v1.types_pb2 import Cause, GenerationSummary, Inspection
 from rdzv_server.core.words import version_differences
-from rdzv_server.diagnosis import groups, holdups
+from rdzv_server.diagnosis import gatherings, groups, holdups
 from rdzv_server.diagnosis.holdups import Holdup
 from rdzv_server.diagnosis.phrases import are, has, numbers, sentence, whereabouts, who
 from rdzv_server.diagnosis.ranks import Pace, Rank, ranks_of
 
 _HOLDUPS_TOLD = 3
-_GATHERINGS_TOLD = 3
 _LATER_DEATHS = 5
+_ECHOED_CHARS = 200  # A reported exception is cut short, and with it the cause that it quotes.
 
 
 @dataclass
@@ -102,25 +102,22 @@ def _of_generation(status: JobStatus, ranks: list[Rank], pace: Pace) -> _Finding
 
 def _with_gatherings(status: JobStatus, finding: _Finding) -> _Finding:
     """While joiners wait and nothing else is wrong or running, they are what was asked about."""
-    largest = sorted(status.gatherings, key=lambda gathering: -len(gathering.joiners))
-    told = [_gathering(gathering) for gathering in largest[:_GATHERINGS_TOLD]]
-    running = status.generation.state == GenerationSummary.RUNNING
-    if not told or (running and finding.kind != Diagnosis.UNKNOWN):
-        finding.details += [f"Meanwhile, {text}" for text in told]
+    if not status.gatherings:
         return finding
-    details = [sentence(text) for text in told[1:]]
+    largest = sorted(status.gatherings, key=lambda gathering: -len(gathering.joiners))
+    told = gatherings.describe(largest)
+    running = status.generation.state == GenerationSummary.RUNNING
+    if running and finding.kind != Diagnosis.UNKNOWN:
+        finding.details.append(f"Meanwhile, {told}")
+        return finding
+    details = []
     if status.HasField("generation") and finding.kind != Diagnosis.GATHERING:
         prefix = f"Of generation {status.generation.number}, " if running else "Before that, "
         details.append(prefix + finding.verdict)
     present = {joiner.rank for joiner in largest[0].joiners}
     size = 0 if largest[0].HasField("elastic") else largest[0].world_size
     absent = [rank for rank in range(size) if rank not in present]
-    return _Finding(Diagnosis.GATHERING, told[0], absent, details)
-
-
-def _gathering(gathering: GatheringStatus) -> str:
-    run = f" of run {quoted(gathering.run_id)}" if gathering.run_id else ""
-    return f"the gathering{run} has not sealed in {duration(gathering.age)}. {gathering.reason}"
+    return _Finding(Diagnosis.GATHERING, told, absent, details)
 
 
 def _running(status: JobStatus, ranks: list[Rank], pace: Pace) -> _Finding:
@@ -139,6 +136,11 @@ def _tell(holdup: Holdup, pace: Pace) -> str:
 
 def _held_up(found: list[Holdup], ranks: list[Rank], pace: Pace) -> _Finding:
     first = found[0]
+    only_waiters = not first.mismatched and all(rank.blocked for rank in first.missing)
+    if only_waiters and (circle := holdups.lock_circle(ranks)):
+        advice = "Make every rank take these locks in one and the same order."
+        suspects = [rank.number for rank, _ in circle]
+        return _Finding(Diagnosis.STUCK, holdups.describe_circle(circle), suspects, [advice])
     kind, remark = _outlook(first, found, ranks, pace)
     details = [remark]
     # The verdict has said where the missing are, so their own waits need not be told again.
@@ -158,10 +160,7 @@ def _outlook(
             return Diagnosis.STUCK, rule
         return Diagnosis.WAITING, f"{rule} Unless the earliest is only slow, these do not."
     if first.deserted:
-        return (
-            Diagnosis.STUCK,
-            "A rank that has left cannot come: look for an early exit, or fewer steps.",
-        )
+        return Diagnosis.STUCK, _after_exit([rank for rank in missing if not rank.present])
     if any(rank.out_of_touch for rank in missing):
         return Diagnosis.STALLED, "For a silent rank's stack, run `py-spy dump` on its host."
     if not missing and not first.any_will_do:
@@ -171,6 +170,8 @@ def _outlook(
         )
     under_way = any(not holdup.missing and not holdup.any_will_do for holdup in found)
     if not under_way and all(rank.blocked for rank in ranks if rank.present):
+        if gone := {rank for holdup in found for rank in holdup.missing if not rank.present}:
+            return Diagnosis.STUCK, _after_exit(list(gone))
         return Diagnosis.STUCK, (
             "Every rank is waiting, so none can release another. Look for loaders or loops of "
             "unequal length, or a call that only some ranks make."
@@ -183,6 +184,13 @@ def _outlook(
         )
     return Diagnosis.WAITING, (
         "This may be no hang: a checkpoint, a compilation or a slow batch looks the same."
+    )
+
+
+def _after_exit(gone: list[Rank]) -> str:
+    return (
+        f"A rank that has left cannot come. Look at why {numbers(gone)} exited: the log and the "
+        "exit code should show an error, an early exit or fewer steps."
     )
 
 
@@ -219,12 +227,21 @@ def _not_held_up(ranks: list[Rank], pace: Pace) -> _Finding:
     return _Finding(Diagnosis.UNKNOWN, text, details=[detail])
 
 
+def _echoes(death: Cause, first: Cause) -> bool:
+    """Whether the rank only died of being told of an abort."""
+    quote = first.summary[:_ECHOED_CHARS].rstrip(".")
+    return first.kind == Cause.ABORTED and quote in death.summary
+
+
 def _add_causes(diagnosis: Diagnosis, status: JobStatus) -> None:
     if status.generation.state != GenerationSummary.FAILED:
         return
     first = status.generation.cause
     deaths = [member.cause for member in status.members if member.HasField("cause")]
     later = [death for death in deaths if not first.HasField("rank") or death.rank != first.rank]
+    if echoes := [death.rank for death in later if _echoes(death, first)]:
+        diagnosis.details.append(sentence(f"{rank_ranges(echoes)} then stopped with that error."))
+        later = [death for death in later if not _echoes(death, first)]
     later.sort(key=lambda death: death.time_unix)
     diagnosis.causes.extend([first, *later[:_LATER_DEATHS]])
     if rest := later[_LATER_DEATHS:]:
