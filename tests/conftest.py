@@ -1,9 +1,14 @@
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support import Processes, Server
 from tests.support.etcd import Etcd
+
+# A shell's background jobs ignore SIGINT and pass that on, and the Ctrl-C tests need it to work.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -76,7 +76,7 @@ def verdict(session: Session) -> Verdict | None:
 def announce(connection: Connection, error: RendezvousError, on_failure: OnFailure) -> None:
     """What each setting does at once. What "abort" does later depends on the framework."""
     if on_failure == "exit":
-        exit_now(connection, f"exiting, because {error}")
+        exit_now(connection, f"exiting. {error}")
     log.warning("rdzv: %s", error)
     if callable(on_failure):
         try:

@@ -3,6 +3,7 @@
 import contextlib
 import operator
 import sys
+import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from types import TracebackType
@@ -13,6 +14,7 @@ from rdzv._connection import Connection
 from rdzv._errors import InvalidCallError, LimitError
 from rdzv._settings import Timeout, seconds
 from rdzv_proto import limits
+from rdzv_proto.text import quoted
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.types_pb2 import Progress
 
@@ -93,6 +95,7 @@ class Group:
         self._borrowed = connection.session.borrowed
         self._step: int | None = None
         self._phase = ""
+        self._claims: set[tuple[int, bytes, str]] = set()  # A thread, a lock and its scope.
         connection.progress = self._progress
 
     def __repr__(self) -> str:
@@ -236,11 +239,18 @@ class Group:
         if scope not in ("job", "host"):
             raise InvalidCallError(f"A lock's scope is 'job' or 'host', not {scope!r}.")
         lock = pb.Lock(name=_key(name), host_scope=scope == "host")
-        request = pb.Request(lock=lock)
+        request, claim = pb.Request(lock=lock), (threading.get_ident(), lock.name, scope)
+        if claim in self._claims:
+            raise InvalidCallError(
+                f"This thread holds the lock {quoted(lock.name)} already, and would wait for "
+                "itself. Locks are not re-entrant."
+            )
+        self._claims.add(claim)
         try:
             self._call(request, timeout)
             yield
         finally:
+            self._claims.discard(claim)
             # Also after a failed wait, whose outcome may be unknown. Nothing need wait for this:
             # it is sent again until it lands, and ahead of this member's later calls.
             self._connection.post(pb.Request(unlock=pb.Unlock(lock=lock, ticket=request.id)))

@@ -4,6 +4,7 @@ from rdzv import _process, _settings
 from rdzv._channel import Server, check_one_state
 from rdzv._connection import Connection
 from rdzv._credentials import Path
+from rdzv._errors import JoinError
 from rdzv._group import Group
 from rdzv._settings import Timeout
 from rdzv_proto.v1 import member_pb2 as pb
@@ -85,6 +86,8 @@ def prepare(
         tls_key=tls_key,
     )
     request = _settings.fixed_join(job, rank, world_size, run_id)
+    if takeover not in (True, False):  # "false" is true, and would fence a living run.
+        raise JoinError(f"takeover must be True or False, not {takeover!r:.40}.")
     request.takeover = bool(takeover)
     request.progress_deadline = _settings.duration_setting(
         progress_deadline, "RDZV_PROGRESS_DEADLINE", 0.0

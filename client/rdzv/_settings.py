@@ -16,7 +16,7 @@ from rdzv_proto.text import parse_duration, quoted
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.types_pb2 import Process
 
-Timeout = timedelta | float
+Timeout = timedelta | float | str
 DEFAULT_TIMEOUT = 30 * 60.0
 _YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 
@@ -24,10 +24,13 @@ _YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 def seconds(timeout: Timeout) -> float:
     if isinstance(timeout, timedelta):
         timeout = timeout.total_seconds()
+    elif isinstance(timeout, str):
+        timeout = parse_duration(timeout)
     if not isinstance(timeout, int | float):
-        raise TypeError(f"A timeout is a timedelta or seconds, not {type(timeout).__name__}.")
+        kind = type(timeout).__name__
+        raise TypeError(f"A duration is a timedelta, seconds or text such as '10m', not {kind}.")
     if timeout < 0 or math.isnan(timeout):
-        raise ValueError(f"A timeout must be 0 s or more, not {timeout}.")
+        raise ValueError(f"A duration must be 0 s or more, not {timeout}.")
     return timeout
 
 
@@ -56,7 +59,18 @@ def server(
     tls_key: Path | None = None,
 ) -> Server:
     text = variable("RDZV_ENDPOINT") if endpoint is None else endpoint
-    if not isinstance(text, str) or not text.strip():
+    if not isinstance(text, str):
+        raise JoinError(f"The endpoint must be text, such as 'head:29600', not {text!r:.60}.")
+    if "://" in text:
+        raise JoinError(
+            f"The endpoint {quoted(text)} is not an address but a URL. Give only its HOST:PORT."
+        )
+    if not text.strip() and variable("RDZV_URL"):
+        raise JoinError(
+            "There is no endpoint: RDZV_URL is for init_process_group, and is not read here. "
+            "Pass the server's 'HOST:PORT', or set RDZV_ENDPOINT."
+        )
+    if not text.strip():
         raise JoinError(
             "There is no endpoint. Pass the server's 'HOST:PORT', or set RDZV_ENDPOINT."
         )

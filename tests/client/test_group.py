@@ -192,3 +192,18 @@ def test_add_on_text_names_the_key_and_changes_nothing(server):
     with pytest.raises(rdzv.InvalidCallError, match="Cannot add to 'name': it holds 'resnet'"):
         group.add("name", 1)
     assert group.get("name") == b"resnet"
+
+
+def test_a_thread_that_would_wait_for_its_own_lock_is_told_at_once(server):
+    (group,) = server.world(1)
+    with group.lock("a"), pytest.raises(rdzv.InvalidCallError, match="re-entrant"), group.lock("a"):
+        pass
+    with group.lock("a", timeout="10s"):
+        assert [lock.name for lock in server.status().locks] == [b"a"]
+
+
+def test_text_for_takeover_fences_nobody(server):
+    (group,) = server.world(1)
+    with pytest.raises(rdzv.JoinError, match="takeover must be True or False, not 'false'"):
+        server.join(0, 1, takeover="false")
+    assert group.add("alive", 1) == 1

@@ -85,3 +85,9 @@ def test_nccls_check_of_its_dump_key_neither_blocks_nor_raises(server, pair):
     assert store.check(DUMP) is False
     store.close()
     assert store.check(DUMP) is False
+
+
+def test_waiting_for_a_rank_beyond_the_stores_world_is_an_error_at_once(pair):
+    store, _ = pair
+    with pytest.raises(dist.DistStoreError, match=r"waiting for rank 2, but .* world size of 2"):
+        dist.PrefixStore("0//cpu/", store).wait(["0/2"])

@@ -151,7 +151,7 @@ def test_the_variable_sets_exit_and_ignore(server, world):
     with server.admin() as admin:
         admin.Abort(AbortRequest(job="job", reason="enough"))
     assert ranks[1].child.wait() == 1
-    assert "rdzv: exiting, because" in ranks[1].log
+    assert "rdzv: exiting. job, generation 1" in ranks[1].log
     until(lambda: "enough" in ranks[0].log)
     assert ranks[0].run("1 + 1") == 2
 

@@ -28,7 +28,7 @@ T = TypeVar("T")
 # NCCL's monitor thread checks this key once a second, and logs every exception.
 _DUMP_KEY = "exception_dump"
 # Where gloo and NCCL publish the addresses of the default process group.
-_DEFAULT_GROUP_KEY = re.compile(r"(?:^|/)0//(?:cpu|cuda)//0(?:/\d+)?$")
+_DEFAULT_GROUP_KEY = re.compile(r"(?:^|/)0//(?:cpu|cuda)//0(?:/(\d+))?$")
 _LONGEST = timedelta(days=365 * 100)
 
 # torch holds only the C++ half of a store, and would go on calling a Python half that is gone.
@@ -197,6 +197,13 @@ class RobustStore(Store):
 
     @_torch_errors
     def _wait(self, keys: Iterable[Text], timeout: Timeout | None) -> None:
+        key = keys[0] if isinstance(keys, list) and len(keys) == 1 else None
+        peer = _DEFAULT_GROUP_KEY.search(key) if isinstance(key, str) else None
+        if peer and int(peer[1] or 0) >= self.world_size:
+            raise RendezvousError(
+                f"init_process_group is waiting for rank {peer[1]}, but this RobustStore has a "
+                f"world size of {self.world_size}. Give both the same rank and world_size."
+            )
         self._group.wait(keys, self._timeout() if timeout is None else timeout)
 
     @_torch_errors

@@ -196,9 +196,10 @@ def _open(ctx: Context, job: Job, terms: Terms) -> Gathering:
 def _displace(ctx: Context, first: Joiner, join: pb.Join) -> None:
     gathering = first.gathering
     text = (
-        f"Rank {join.rank} of {printable(join.job)} was claimed twice: first by "
-        f"({words.process(first.join.process)}), then by ({words.process(join.process)}), which "
-        "takes its place. If both should run, give them different ranks, job names or run ids."
+        f"Rank {join.rank} of {printable(join.job)} was claimed twice: first by a process "
+        f"on {words.process(first.join.process)}, then by one on {words.process(join.process)}, "
+        "which takes its place. If both should run, give them different ranks, job names or "
+        "run ids."
     )
     if len(gathering.displaced) >= _DISPLACED:
         del gathering.displaced[next(iter(gathering.displaced))]
@@ -271,7 +272,7 @@ def _holdup(ctx: Context, gathering: Gathering) -> str:
         names = (f"rank {rank} ({words.process(j.join.process)})" for rank, j in mute)
         return (
             f"Everybody has joined {name}, but the roll call has no answer from "
-            f"{words.some(names, len(mute))}: frozen, or stuck in native code."
+            f"{words.some(names, len(mute))}: frozen, or stuck in native code, if that lasts."
         )
     if not gathering.elastic:
         missing = rank_ranges(rank for rank in range(most) if rank not in gathering.ranks)

@@ -62,8 +62,7 @@ def _from_joiner(ctx: Context, joiner: Joiner, message: pb.ClientMessage) -> Non
         ctx.outbox.send(joiner.link, wire.LEFT, last=True)
         release(ctx, joiner.link)
     elif 0 in message.cancel:
-        text = f"{joining.explain(ctx, gathering)} {words.see_why(gathering.job)}"
-        raise RefusedError(Error.TIMEOUT, text)
+        raise RefusedError(Error.TIMEOUT, joining.explain(ctx, gathering))
     else:
         if 0 in message.explain:
             _notify(ctx, joiner.link, joining.explain(ctx, gathering))

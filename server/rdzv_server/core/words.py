@@ -93,7 +93,10 @@ def _doing(ctx: Context, member: Member) -> str:
     now = state(ctx, member)
     if now == MemberStatus.ALIVE:
         waiter = next(iter(member.waiters.values()), None)
-        return f"waiting for {quoted(waiter.key)}" if waiter else "alive, not waiting in the store"
+        if waiter is None:
+            return "alive, not waiting in the store"
+        kind = "" if waiter.call in ("get", "wait") else f"{waiter.call} "
+        return f"waiting for {kind}{quoted(waiter.key)}"
     if now == MemberStatus.STALLED:
         return f"stalled or frozen, no heartbeat for {duration(round(ctx.now - member.heard))}"
     return {MemberStatus.LEFT: "left", MemberStatus.DEAD: "dead"}.get(now, "not connected")
