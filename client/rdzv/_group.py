@@ -129,10 +129,14 @@ class Group:
         name = to_bytes(key)
         if (value := self._borrowed.get(name, time.monotonic())) is not None:
             return value
-        _within_limits([name])
+        return self._fetch(name, self._limit(timeout))
+
+    def _fetch(self, key: bytes, timeout: float) -> bytes:
+        if len(key) > limits.KEY_BYTES:
+            _within_limits([key])
         request = pb.Request()
-        request.get.keys.append(name)
-        return self._call(request, timeout).values[0]
+        request.get.keys.append(key)
+        return self._connection.call(request, timeout).values[0]
 
     def multi_get(self, keys: Iterable[Text], timeout: Timeout | None = None) -> list[bytes]:
         deadline = time.monotonic() + self._limit(timeout)

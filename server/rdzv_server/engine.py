@@ -191,13 +191,13 @@ class Engine:
 
     def _pump(self) -> None:
         core = self.core
-        if core.ctx.pending.records:
-            self._dirty.set()
         ready = core.take_ready()
         if len(ready) <= _WRITES_AT_ONCE:
             self._wake(ready)
         else:
             self._fan_out(iter(ready))
+        if core.ctx.pending.records:  # Second, so that a recall is on its way during the commit.
+            self._dirty.set()
         for event in core.take_events():
             self._report(event)
         when = core.next_timer()

@@ -48,9 +48,12 @@ def test_uneven_loaders_are_explained_and_can_be_aborted(launch, processes, serv
     why(processes, server, "loaders", rf"(?i)rank 1\b.*{how}.*shared-seed/1", "all_reduce 10")
     assert processes.run("rdzv", "abort", "loaders", RDZV_ENDPOINT=server.endpoint).wait() == 0
     assert children[0].wait() == 1
-    assert "all_reduce 10" in children[0].err
-    assert "abort" in children[0].err
-    if not flags:
+    assert "was ended with `rdzv abort`" in children[0].err
+    if flags:
+        assert "all_reduce 10" in children[0].err
+    else:
+        # Rank 1 exits too, and its closing sockets race with rdzv to release rank 0.
+        assert re.search("all_reduce 10|the first failure was not in this process", children[0].err)
         assert children[1].wait() == 1
         assert "PeerFailedError" in children[1].err
 

@@ -17,7 +17,7 @@ import rdzv
 from rdzv import _failure, _join
 from rdzv._credentials import Path
 from rdzv._failure import OnFailure
-from rdzv._group import Text
+from rdzv._group import Text, to_bytes
 from rdzv._settings import Timeout, seconds
 from rdzv_torch._errors import RendezvousError, for_torch
 from rdzv_torch._watch import Watch, vacate
@@ -183,17 +183,18 @@ class RobustStore(Store):
     # gloo calls these two once for each rank, and nearly always finds the value read ahead.
 
     def get(self, key: Text) -> bytes:
-        value = self._borrowed.get(key.encode(), time.monotonic()) if type(key) is str else None
-        return self._get(key) if value is None else value
+        name = key.encode() if type(key) is str else to_bytes(key)
+        if (value := self._borrowed.get(name, time.monotonic())) is not None:
+            return value
+        try:
+            return self._group._fetch(name, self._timeout().total_seconds())
+        except rdzv.RendezvousError as error:
+            raise for_torch(error) from None
 
     def wait(self, keys: Iterable[Text], timeout: Timeout | None = None) -> None:
         one = type(keys) is list and len(keys) == 1 and type(keys[0]) is str
         if not one or self._borrowed.get(keys[0].encode(), time.monotonic()) is None:  # type: ignore[index]
             self._wait(keys, timeout)
-
-    @_torch_errors
-    def _get(self, key: Text) -> bytes:
-        return self._group.get(key, self._timeout())
 
     @_torch_errors
     def _wait(self, keys: Iterable[Text], timeout: Timeout | None) -> None:
