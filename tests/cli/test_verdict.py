@@ -375,6 +375,12 @@ def test_background_waits_and_polled_flags_are_no_hang():
     assert job.why().verdict.startswith("the job is moving")
 
 
+def test_a_young_poll_is_no_hang_when_a_heartbeat_has_just_brought_the_latest_step():
+    job = Job(2).progress(range(2), 0.01, step=7)
+    job.waits(range(2), "check", b"stop", age=5.5, polling=True)
+    assert job.why().kind == Diagnosis.MOVING
+
+
 def test_a_background_wait_does_not_make_a_slow_rank_stuck():
     job = laggard().progress(range(8), 40, step=1).waits([2], "get", b"shutdown", age=900)
     check(job, "WAITING", f"{NOT_ENTERED} Rank 2 is in step (train.py:52).")

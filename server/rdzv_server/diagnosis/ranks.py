@@ -170,18 +170,20 @@ def _rank(member: MemberStatus, inspection: Inspection | None, pace: Pace) -> Ra
     if not rank.present:
         return rank
     for wait in member.waits:
-        if not _incidental(wait, rank, pace):
+        if not _incidental(wait, rank, pace, heard=bool(member.progress.ByteSize())):
             rank.waits.append(_store_wait(wait))
     if inspection is not None:
         _add_pending(rank, inspection)
     return rank
 
 
-def _incidental(wait: WaitStatus, rank: Rank, pace: Pace) -> bool:
+def _incidental(wait: WaitStatus, rank: Rank, pace: Pace, heard: bool) -> bool:
     """It moved on meanwhile: this is a background thread, or a flag that each step looks at."""
     if rank.unmoved_for is None:
         return False
-    return wait.age > rank.unmoved_for + pace.lag or (wait.polling and rank.unmoved_for == 0)
+    # A poll is a wait only once a heartbeat's interval is known to have passed without a move.
+    may_be_moving = not heard or rank.unmoved_for < pace.heartbeat
+    return wait.age > rank.unmoved_for + pace.lag or (wait.polling and may_be_moving)
 
 
 _KINDS = {
