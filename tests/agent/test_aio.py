@@ -30,6 +30,9 @@ def test_members_on_one_loop_outlast_a_server_restart_and_leave(server):
         await asyncio.to_thread(server.start)
         assert sorted(reply.number for reply in await sums) == list(range(101, 109))
         await asyncio.gather(*(member.close(within=60) for member in members))
+        # gRPC's own task for a cancelled call ends a moment after the call.
+        if others := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(others, timeout=60)
         assert asyncio.all_tasks() == {asyncio.current_task()}
 
     asyncio.run(main())
