@@ -13,7 +13,7 @@ test: $(VENV)/.dev  ## Every test. Those that need a missing program skip, and s
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 quick: $(VENV)/.dev  ## The inner loop: under a minute.
-	$(BIN)/pytest -n 2 --dist worksteal -q -m "not slow" --ignore tests/security --ignore tests/monitoring $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal -q -m "not slow" --ignore tests/security --ignore tests/monitoring $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
