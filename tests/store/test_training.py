@@ -17,9 +17,9 @@ import ctypes, gc, os, sys
 import torch, torch.distributed as dist
 from rdzv_torch import RobustStore
 
-def init(rank, **options):
+def init(rank, backend="gloo", **options):
     store = RobustStore(sys.argv[1], "job", rank, 2, timeout=100, **options)
-    dist.init_process_group("gloo", store=store, rank=rank, world_size=2)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=2)
     return store
 
 def total(group=None):
@@ -154,7 +154,9 @@ def test_a_store_serves_one_init_and_any_number_of_groups(start):
     launcher = start(
         """
         def work(rank):
-            store = init(rank)
+            # A plain "gloo" serves two device types, and torch splits it once for each under the
+            # same keys. The second split can read the first's address and hang, on TCPStore too.
+            store = init(rank, "cpu:gloo")
             world = dist.group.WORLD
             split = world.split_group([0, 1], group_name="split")
             gc.collect()
