@@ -6,6 +6,7 @@ import resource
 import socket
 
 import grpc
+import psutil
 import pytest
 
 import rdzv
@@ -92,6 +93,13 @@ class FewFiles:
             source, "--state", "state", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"
         )
         self.endpoint = self.child.expect(r"listening on (\S+),")[1]
+        self.open_files = psutil.Process(self.child.pid).num_fds
+
+    def crowd(self, stack, count):
+        """Connections that say nothing."""
+        host, port = self.endpoint.split(":")
+        for _ in range(count):
+            stack.enter_context(socket.create_connection((host, int(port))))
 
 
 def test_the_file_limit_is_raised_and_named(processes):
@@ -107,10 +115,9 @@ def test_the_file_limit_is_raised_and_named(processes):
                 group = rdzv.join(server.endpoint, f"job-{number}", 0, 1, timeout=60)
                 groups.append(stack.enter_context(group))
         assert len(groups) > 32
-        host, port = server.endpoint.split(":")
-        for _ in range(100):  # Connections that say nothing, more than there is room for.
-            stack.enter_context(socket.create_connection((host, int(port))))
-        server.child.expect("ERROR The server's limit of 128 open files is reached")
+        assert "ERROR The server's limit of 128 open files is reached" in server.child.err
+        server.crowd(stack, 100)  # More than there is room for.
+        until(lambda: server.open_files() > 88, "the server to take all that it may")
         groups[0].set("enough for a snapshot", bytes(5 * 2**20))
         assert [group.add("n", 1) for group in groups] == [1] * len(groups)
 
@@ -120,3 +127,24 @@ def test_the_file_limit_is_raised_and_named(processes):
 
     until(joins, "room")
     assert "snapshot" not in server.child.err
+
+
+def test_the_log_says_that_silent_connections_have_taken_the_files(processes):
+    server = FewFiles(processes)
+    with contextlib.ExitStack() as stack:
+        server.crowd(stack, 100)
+        server.child.expect("ERROR The server's limit of 128 open files is reached")
+
+
+def test_a_free_low_number_does_not_hide_that_the_files_are_taken(processes):
+    source = """
+        import asyncio, os, resource
+        from rdzv_server.rpc.files import Files
+
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+        taken = [os.open(os.devnull, os.O_RDONLY) for _ in range(100)]
+        for number in taken[:10]:
+            os.close(number)
+        asyncio.run(Files().watch())
+    """
+    processes.python(source).expect("limit of 128 open files is reached")

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import logging
+import math
 import os
 import resource
 
@@ -13,6 +14,7 @@ log = logging.getLogger("rdzv")
 
 _RESERVE = 512  # Kept from joiners: for the journal, the HTTP port and members that reconnect.
 _LOOK_EVERY = 1.0
+_OPEN = "/proc/self/fd"
 _REMEDY = "Raise its hard limit (`ulimit -Hn`, or LimitNOFILE= under systemd) and restart it."
 
 
@@ -26,7 +28,10 @@ class Files:
         reserve = min(_RESERVE, self.limit // 2)
         self.members = self.limit - reserve
         self.connections = self.limit - reserve * 5 // 8
+        self._most = self.members + reserve // 8  # With the server's own files.
         self._named = f"The server's limit of {self.limit} open files"
+        self._reached = f"{self._named} is reached, so nobody can join. {_REMEDY}"
+        self._full = False
 
     def refusal(self, join: pb.Join) -> str | None:
         """Why there is no room for a new joiner, if there is none."""
@@ -36,22 +41,35 @@ class Files:
                 f"{self._named} leaves room for {self.members} members, which is too few for a "
                 f"world of {size}. {_REMEDY}"
             )
-        return f"{self._named} is reached, so nobody can join. {_REMEDY}" if self._full() else None
+        if _lowest_free() <= self._most:  # Counting can take a walk over every file.
+            return None
+        self._note(full=True)
+        return self._reached
 
     async def watch(self) -> None:
         """For the operator: those who cannot even connect are told nothing."""
-        was_full = False
         while True:
-            if (full := self._full()) and not was_full:
-                log.error("%s is reached, so nobody can join. %s", self._named, _REMEDY)
-            was_full = full
+            self._note(full=_open_files() > self._most)
             await asyncio.sleep(_LOOK_EVERY)
 
-    def _full(self) -> bool:
-        # A new file gets the lowest free number, which is cheaper to learn than a count.
-        try:
-            lowest = os.open(os.devnull, os.O_RDONLY)
-        except OSError as error:
-            return error.errno in (errno.EMFILE, errno.ENFILE)
-        os.close(lowest)
-        return lowest > self.members + (self.limit - self.members) // 8
+    def _note(self, full: bool) -> None:
+        if full and not self._full:
+            log.error("%s", self._reached)
+        self._full = full
+
+
+def _lowest_free() -> float:
+    """The number that a new file would get. At least this many are open."""
+    try:
+        lowest = os.open(os.devnull, os.O_RDONLY)
+    except OSError as error:
+        return math.inf if error.errno in (errno.EMFILE, errno.ENFILE) else 0
+    os.close(lowest)
+    return lowest
+
+
+def _open_files() -> float:
+    try:
+        return os.stat(_OPEN).st_size or len(os.listdir(_OPEN))  # Linux 6.2 made the size a count.
+    except OSError:
+        return _lowest_free()
