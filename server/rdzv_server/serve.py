@@ -81,7 +81,7 @@ async def serve(settings: Settings) -> None:
                 # A full collection walks every member's objects. By default one runs ever more
                 # often while a large job connects, which makes its start quadratic.
                 gc.freeze()
-                gc.set_threshold(20_000, 20, 50)
+                gc.set_threshold(20_000, 4, 50)
                 await asyncio.wait([running])
         finally:
             running.cancel()

@@ -182,12 +182,10 @@ def _seal(ctx: Context, gathering: Gathering, joiners: list[Joiner]) -> None:
         sealed_unix=ctx.unix,
         elastic=first.elastic if gathering.elastic else None,
     )
-    born = Born(
-        summary=summary,
-        members=[Born.Member(key=j.key, process=j.join.process) for j in joiners],
-        progress_deadline=max(j.join.progress_deadline for j in joiners),
-        previous=previous,
-    )
+    deadline = max(joiner.join.progress_deadline for joiner in joiners)
+    born = Born(summary=summary, progress_deadline=deadline, previous=previous)
+    for joiner in joiners:
+        born.members.add(key=joiner.key).process.CopyFrom(joiner.join.process)
     ctx.record(job, born=born)
     generation = job.generation
     assert generation is not None
@@ -213,12 +211,12 @@ def seat(ctx: Context, member: Member, link: Link, join: pb.Join) -> None:
     """Gives a stream to a member, and tells it all that it may have missed."""
     generation = member.generation
     liveness.attach(ctx, member, link)
-    for key in join.watch:
+    news = wire.sealed(generation.number, member.rank, generation.size)
+    for key in join.watch[:]:
         generation.watchers.setdefault(key, {})[member] = None
-    sealed = pb.Sealed(generation=generation.number, rank=member.rank, world_size=generation.size)
-    watched = [pb.Watched(key=key, present=key in generation.keys) for key in join.watch]
-    regather = generation.regather or pb.Regather()
-    ctx.outbox.send(link, wire.message(sealed=sealed, watched=watched, regather=regather))
+        news.append(wire.watched(key, key in generation.keys))
+    news += wire.message(regather=generation.regather) if generation.regather else wire.NO_REGATHER
+    ctx.outbox.send(link, news)
     if not generation.running:
         endings.note_gone(ctx, member)
         ctx.outbox.send(link, endings.ended_message(generation))

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator
 
+from rdzv_proto.encoding import field
 from rdzv_proto.v1.journal_pb2 import Began, Born, Departed, Entry, Owed, Record, Wrote
 from rdzv_server.core.ledger import Ledger
 from rdzv_server.core.model import Generation, Standing
@@ -95,7 +96,7 @@ def _keys(
 def _pieces(records: Iterable[Record]) -> Iterator[bytes]:
     piece = bytearray()
     for record in records:
-        piece += Entry(records=[record]).SerializeToString()
+        piece += field(Entry.RECORDS_FIELD_NUMBER, record.SerializeToString())
         if len(piece) >= _PIECE_BYTES:
             yield bytes(piece)
             piece.clear()

@@ -4,6 +4,7 @@ Protobuf messages merge when their bytes are concatenated. So a reply that is th
 thousands of members is encoded once, and each member's message only refers to it.
 """
 
+import functools
 from typing import Any
 
 from rdzv_proto.encoding import field, number_field
@@ -15,11 +16,27 @@ Parts = list[bytes]
 
 _COMMIT, _REPLIES = pb.ServerMessage.COMMIT_FIELD_NUMBER, pb.ServerMessage.REPLIES_FIELD_NUMBER
 _ID, _VALUES = pb.Reply.ID_FIELD_NUMBER, pb.Reply.VALUES_FIELD_NUMBER
+_SEALED, _RANK = pb.ServerMessage.SEALED_FIELD_NUMBER, pb.Sealed.RANK_FIELD_NUMBER
 _LOAN = pb.Reply.LOAN_FIELD_NUMBER
 
 
 def message(**fields: Any) -> Parts:
     return [pb.ServerMessage(**fields).SerializeToString()]
+
+
+def sealed(generation: int, rank: int, size: int) -> Parts:
+    """In pieces, since the seal of a large job makes thousands in one step."""
+    return [_sealed(generation, size), field(_SEALED, number_field(_RANK, rank))]
+
+
+@functools.lru_cache(maxsize=16)
+def _sealed(generation: int, size: int) -> bytes:
+    return message(sealed=pb.Sealed(generation=generation, world_size=size))[0]
+
+
+@functools.lru_cache(maxsize=16)
+def watched(key: bytes, present: bool) -> bytes:
+    return message(watched=[pb.Watched(key=key, present=present)])[0]
 
 
 def commit(number: int) -> bytes:
@@ -56,6 +73,7 @@ def reply(request: int, *bodies: bytes) -> Parts:
 
 OK = body()
 NOTHING = b""
+NO_REGATHER = message(regather=pb.Regather())
 PROBE = message(probe=True)
 INSPECT = message(inspect=True)
 LEFT = message(left=True)

@@ -153,7 +153,7 @@ def _change(
     grown = dict.fromkeys(loans.created(ctx, member, key, stored.values[key]) for key in lendable)
     for key, was_present in watched.items():
         if (key in stored) != was_present:
-            news = wire.message(watched=[pb.Watched(key=key, present=not was_present)])
+            news = [wire.watched(key, not was_present)]
             for watcher in generation.watchers[key]:
                 if watcher.link is not None:
                     ctx.outbox.send(watcher.link, news)
