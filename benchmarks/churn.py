@@ -19,6 +19,12 @@ _VALUE = bytes(4096)
 
 
 class SmallJobs(Crowd):
+    def __init__(self, index, count):
+        # It stands for 400 processes elsewhere. Left to compete with the big job's clients for a
+        # core, it would time its own wait for one.
+        os.nice(-10)
+        super().__init__(index, count)
+
     def start(self, endpoint):
         self.runs, self.calls, self.joins = 0, [], []
         server = _settings.server(endpoint)

@@ -39,6 +39,7 @@ class AioConnection:
         self.session = Session(join)
         self.trouble = "it does not answer"  # Why the last stream ended, or never began.
         self.listeners: list[Callable[[], None]] = []  # Told of all news but replies.
+        self._rotation = _channel.Rotation(server, join)
         self._loop = asyncio.get_running_loop()
         self._wake = asyncio.Event()
         self._settled: asyncio.Future[None] = self._loop.create_future()  # Sealed, or over.
@@ -117,7 +118,6 @@ class AioConnection:
         if after:
             await asyncio.wait(after)
             after.clear()
-        rotation = _channel.Rotation(self.server)
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_result(lambda served: not served and not self.session.over),
             wait=_channel.BACKOFF,
@@ -126,7 +126,7 @@ class AioConnection:
             if len(self.server.endpoints) > 1:
                 await asyncio.to_thread(_channel.check_one_state, self.server)
             while not self.session.over:
-                await retrying(self._try_all, rotation)
+                await retrying(self._try_all)
         except JoinError as error:
             self._end(Error(code=Error.JOIN, message=str(error)))
         except Exception as error:
@@ -137,18 +137,14 @@ class AioConnection:
         self.session.end(error)
         self._spread_news()
 
-    async def _try_all(self, rotation: _channel.Rotation) -> bool:
+    async def _try_all(self) -> bool:
         """Returns whether some server took us, so that the back-off can start over."""
         try:
-            targets = await asyncio.to_thread(rotation.round)
+            tries = await asyncio.to_thread(self._rotation.round)
         except OSError as error:
             self.trouble = str(error)
             return False
-        join = self.session.join
-        size = max(join.world_size, join.elastic.max_size)
-        for target in targets:
-            rotation.tried(target)
-            options = _channel.options(target, alternatives=rotation.alternatives, world_size=size)
+        for target, options in tries:
             if self.session.over or await self._attach(target, options):
                 return True
         return False
@@ -157,7 +153,7 @@ class AioConnection:
         session, started, failure = self.session, time.monotonic(), None
         async with self.server.aio_channel(target, options) as channel:
             session.opened()
-            attach: Any = channel.stream_stream(_channel.ATTACH)
+            attach: Any = channel.stream_stream(self._rotation.method)
             stream = attach(metadata=self.server.metadata(session))
             writer = self._loop.create_task(self._write(stream))
             try:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import socket
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ from rdzv_proto import tokens
 from rdzv_proto.address import Address, parse_address
 from rdzv_proto.text import listed, printable
 from rdzv_proto.v1.admin_pb2 import InfoResponse
-from rdzv_proto.v1.member_pb2 import ServerMessage
+from rdzv_proto.v1.member_pb2 import Join, ServerMessage
 from rdzv_proto.v1.types_pb2 import Error
 
 # gRPC logs every fork, every GOAWAY and every failed handshake of a healthy job's retries.
@@ -26,6 +27,7 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 import grpc
 
 ATTACH = "/rdzv.v1.Rendezvous/Attach"
+_ATTACH_LARGE, _LARGE = "/rdzv.v1.Rendezvous/AttachLarge", 256
 # A reconnect must fit into the grace several times over.
 BACKOFF = tenacity.wait_random_exponential(multiplier=0.05, max=0.5)
 FOREIGN = "it runs on another state than this job, whose own server does not answer"
@@ -144,24 +146,30 @@ def options(target: Target, *, alternatives: bool, world_size: int = 1) -> Optio
 
 
 class Rotation:
-    """The order in which to try a server's addresses."""
+    """Where one member opens its streams, and in what order it tries a server's addresses."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, join: Join) -> None:
         self._server = server
+        self._size = max(join.world_size, join.elastic.max_size)
         self._last: Target | None = None
-        self.alternatives = False
+        self.method = _ATTACH_LARGE if self._size > _LARGE else ATTACH
 
-    def tried(self, target: Target) -> None:
-        self._last = target
+    def round(self) -> Iterator[tuple[Target, Options]]:
+        """Each address once, starting after the one that was tried last.
 
-    def round(self) -> list[Target]:
-        """Each address once, starting after the one that was tried last."""
+        Looks the names up before it returns, so it may block or raise OSError.
+        """
         targets = self._server.resolve()
         # One host's IPv4 and IPv6 addresses are the same server.
         families = [":" in target.address.host for target in targets]
-        self.alternatives = len(families) > len(set(families)) or len(self._server.endpoints) > 1
+        alternatives = len(families) > len(set(families)) or len(self._server.endpoints) > 1
         start = targets.index(self._last) + 1 if self._last in targets else 0
-        return targets[start:] + targets[:start]
+        return self._tries(targets[start:] + targets[:start], alternatives)
+
+    def _tries(self, targets: list[Target], alternatives: bool) -> Iterator[tuple[Target, Options]]:
+        for target in targets:
+            self._last = target
+            yield target, options(target, alternatives=alternatives, world_size=self._size)
 
 
 def _states(server: Server) -> dict[Target, str]:

@@ -51,6 +51,7 @@ class Connection:
         self.progress: Callable[[], Progress | None] = lambda: None
         self.inspection: Callable[[], Inspection] = inspect
         self.listeners: list[Callable[[], None]] = []  # Told of all news but replies.
+        self._rotation = _channel.Rotation(server, join)
         self._lock = threading.RLock()
         self._changed = threading.Event()
         self._over = threading.Event()
@@ -185,7 +186,6 @@ class Connection:
     # The connection's side.
 
     def _run(self) -> None:
-        rotation = _channel.Rotation(self.server)
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_result(lambda served: not served and not self.session.over),
             wait=_channel.BACKOFF,
@@ -193,7 +193,7 @@ class Connection:
         )
         try:
             while not self.session.over:
-                retrying(self._try_all, rotation)
+                retrying(self._try_all)
         except Exception as error:
             log.exception("rdzv: a bug ended the connection. Please report it.")
             self._end(Error(message=f"A bug ended the connection to the rdzv server: {error!r}"))
@@ -206,21 +206,14 @@ class Connection:
         self.do(lambda: self.session.end(error))
         self._spread_news()
 
-    def _try_all(self, rotation: _channel.Rotation) -> bool:
+    def _try_all(self) -> bool:
         """Returns whether some server took us, so that the back-off can start over."""
         try:
-            targets = rotation.round()
+            tries = self._rotation.round()
         except OSError as error:
             self._trouble = str(error)
             return False
-        join = self.session.join
-        size = max(join.world_size, join.elastic.max_size)
-        for target in targets:
-            rotation.tried(target)
-            options = _channel.options(target, alternatives=rotation.alternatives, world_size=size)
-            if self.session.over or self._attach(target, options):
-                return True
-        return False
+        return any(self.session.over or self._attach(*each) for each in tries)
 
     def _attach(self, target: Target, options: _channel.Options) -> bool:
         self.target = target
@@ -231,7 +224,7 @@ class Connection:
                 self._wake = queue.SimpleQueue()
                 wake = self._wake
             try:
-                attach: Any = channel.stream_stream(_channel.ATTACH)
+                attach: Any = channel.stream_stream(self._rotation.method)
                 self._stream = attach(self._messages(wake), metadata=self.server.metadata(session))
                 if not session.over:
                     self._read(target, self._stream, wake)

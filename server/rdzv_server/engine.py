@@ -5,12 +5,11 @@ stopped or deposed. A deposed server forgets everything and stands by again.
 """
 
 import asyncio
-import itertools
 import logging
 import secrets
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, TypeVar
 
@@ -27,7 +26,6 @@ _TICK = 0.1  # How often the server checks its own lateness and its hold on the 
 _LATE = 0.25  # With its loop this late, it may have members' messages that it has not read.
 _RETRY = 0.2  # Between attempts at a stuck journal, and looks at one that another server holds.
 _REMIND = 1.0  # How often those who wait for a stuck journal are told why.
-_WRITES_AT_ONCE = 64
 _QUICK_COMMIT = 0.002  # Handing a commit to a thread costs nearly as much as a quick disk does,
 _QUICK_BYTES = 2**16  # so small ones are made on the loop for as long as they stay this quick.
 _SNAPSHOT_BYTES = 4 * 2**20  # The log may grow to this, or to the size of the state.
@@ -191,11 +189,9 @@ class Engine:
 
     def _pump(self) -> None:
         core = self.core
-        ready = core.take_ready()
-        if len(ready) <= _WRITES_AT_ONCE:
-            self._wake(ready)
-        else:
-            self._fan_out(iter(ready))
+        for link in core.take_ready():
+            if stream := self.streams.get(link):
+                stream.wake()
         if core.ctx.pending.records:  # Second, so that a recall is on its way during the commit.
             self._dirty.set()
         for event in core.take_events():
@@ -206,17 +202,6 @@ class Engine:
                 self._timer[1].cancel()
             delay = max(when - time.monotonic(), 0.001)
             self._timer = (when, self._loop.call_later(delay, self._on_timer))
-
-    def _wake(self, links: Iterable[Link]) -> None:
-        for link in links:
-            if stream := self.streams.get(link):
-                stream.wake()
-
-    def _fan_out(self, links: Iterator[Link]) -> None:
-        """A few in each turn of the loop, so that other jobs are served in between."""
-        if some := list(itertools.islice(links, _WRITES_AT_ONCE)):
-            self._wake(some)
-            self._loop.call_soon(self._fan_out, links)
 
     def _report(self, event: Event) -> None:
         level = logging.WARNING if event.warning else logging.INFO

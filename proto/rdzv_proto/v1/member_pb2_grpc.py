@@ -19,6 +19,11 @@ class RendezvousStub(object):
                 request_serializer=rdzv__proto_dot_v1_dot_member__pb2.ClientMessage.SerializeToString,
                 response_deserializer=rdzv__proto_dot_v1_dot_member__pb2.ServerMessage.FromString,
                 )
+        self.AttachLarge = channel.stream_stream(
+                '/rdzv.v1.Rendezvous/AttachLarge',
+                request_serializer=rdzv__proto_dot_v1_dot_member__pb2.ClientMessage.SerializeToString,
+                response_deserializer=rdzv__proto_dot_v1_dot_member__pb2.ServerMessage.FromString,
+                )
 
 
 class RendezvousServicer(object):
@@ -30,11 +35,24 @@ class RendezvousServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def AttachLarge(self, request_iterator, context):
+        """The same, for members of a job of more than 256. These streams are accepted from a queue of
+        their own, so that other callers do not wait behind a large job's start.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RendezvousServicer_to_server(servicer, server):
     rpc_method_handlers = {
             'Attach': grpc.stream_stream_rpc_method_handler(
                     servicer.Attach,
+                    request_deserializer=rdzv__proto_dot_v1_dot_member__pb2.ClientMessage.FromString,
+                    response_serializer=rdzv__proto_dot_v1_dot_member__pb2.ServerMessage.SerializeToString,
+            ),
+            'AttachLarge': grpc.stream_stream_rpc_method_handler(
+                    servicer.AttachLarge,
                     request_deserializer=rdzv__proto_dot_v1_dot_member__pb2.ClientMessage.FromString,
                     response_serializer=rdzv__proto_dot_v1_dot_member__pb2.ServerMessage.SerializeToString,
             ),
@@ -60,6 +78,23 @@ class Rendezvous(object):
             timeout=None,
             metadata=None):
         return grpc.experimental.stream_stream(request_iterator, target, '/rdzv.v1.Rendezvous/Attach',
+            rdzv__proto_dot_v1_dot_member__pb2.ClientMessage.SerializeToString,
+            rdzv__proto_dot_v1_dot_member__pb2.ServerMessage.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def AttachLarge(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(request_iterator, target, '/rdzv.v1.Rendezvous/AttachLarge',
             rdzv__proto_dot_v1_dot_member__pb2.ClientMessage.SerializeToString,
             rdzv__proto_dot_v1_dot_member__pb2.ServerMessage.FromString,
             options, channel_credentials,

@@ -24,8 +24,11 @@ from rdzv_server.engine import Engine
 log = logging.getLogger("rdzv")
 Call = grpc.aio.ServicerContext[Any, Any]
 
-_ATTACH = "/rdzv.v1.Rendezvous/Attach"  # It has rules of its own: see `Gate.stream`.
-_PROBE = "/grpc.health.v1.Health/Check"  # A kubelet has no token.
+_UNGUARDED = (
+    "/rdzv.v1.Rendezvous/Attach",  # These two have rules of their own: see `Gate.stream`.
+    "/rdzv.v1.Rendezvous/AttachLarge",
+    "/grpc.health.v1.Health/Check",  # A kubelet has no token.
+)
 _LOG_EVERY = 10.0  # Refusals must not fill the disk.
 
 
@@ -47,7 +50,7 @@ class Gate(grpc.aio.ServerInterceptor):
         handler_call_details: grpc.HandlerCallDetails,
     ) -> Any:
         details = handler_call_details
-        if details.method in (_ATTACH, _PROBE) or self._lookup(dict(details.invocation_metadata)):
+        if details.method in _UNGUARDED or self._lookup(dict(details.invocation_metadata)):
             return await continuation(details)
         return self._refusal
 

@@ -54,7 +54,7 @@ async def start(
     server = grpc.aio.server(
         interceptors=[] if guard.open else [gate], options=options(engine.timing, files)
     )
-    server.add_generic_rpc_handlers([MemberService(engine, gate, files).handler()])
+    MemberService(engine, gate, files).add_to(server)
     admin_pb2_grpc.add_AdminServicer_to_server(AdminService(engine, gate), server)
     diagnosis_pb2_grpc.add_DiagnosticsServicer_to_server(DiagnosticsService(engine, gate), server)
     standard.add(server, engine, _SERVICES)

@@ -1,0 +1,128 @@
+"""Carries bytes between one gRPC stream and the core."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+import grpc
+
+from rdzv_proto.v1.types_pb2 import Error
+from rdzv_server.core import Link
+from rdzv_server.engine import Engine
+from rdzv_server.rpc.gate import Call
+from rdzv_server.rpc.turns import Turns
+
+log = logging.getLogger("rdzv")
+
+_HELLO_WITHIN = 60.0  # A stream that says nothing is not kept for ever,
+_LAST_WORDS_WITHIN = 10.0  # nor one that does not read why it is being closed.
+_PAUSE = 0.005  # What the others get between two parts of a costly message.
+_SMALL_REPLY = 2**14
+
+Refusal = tuple["Error.Code", str]
+
+
+class Stream:
+    def __init__(self, engine: Engine, call: Call) -> None:
+        self.turns: Turns | None = None
+        self._engine, self._call = engine, call
+        self._core, self._link = engine.core, Link()
+        loop = asyncio.get_running_loop()
+        self._done: asyncio.Future[None] = loop.create_future()
+        self._timeout = loop.call_later(_HELLO_WITHIN, self.drop)
+        self._writer: asyncio.Task[None] | None = None
+        self._writing = False
+        self._held: bytes | None = None  # A message that waits for its turn.
+
+    async def run(self, vet: Callable[[bytes], Refusal | None]) -> None:
+        """`vet` sees the first message before the core does."""
+        engine = self._engine
+        engine.streams[self._link] = self
+        reader = asyncio.create_task(self._read(vet))
+        try:
+            await self._done
+        finally:
+            self._timeout.cancel()
+            reader.cancel()
+            if self._writer is not None:
+                self._writer.cancel()
+            if engine.streams.pop(self._link, None):
+                with engine.step() as core:
+                    if self._held is not None:  # If that is a leave, the member is not dead.
+                        core.receive(self._link, self._held)
+                    core.closed(self._link)
+
+    def drop(self) -> None:
+        if not self._done.done():
+            self._done.set_result(None)
+
+    def wake(self) -> None:
+        if self._link.closed:
+            self._timeout.cancel()
+            self._timeout = asyncio.get_running_loop().call_later(_LAST_WORDS_WITHIN, self.drop)
+        if not self._writing:
+            self._writing = True
+            if turn := self.turns and self.turns.take():
+                turn.add_done_callback(self._start_writer)
+            else:
+                self._start_writer()
+
+    def _start_writer(self, _: object = None) -> None:
+        if not self._done.done():
+            self._writer = asyncio.create_task(self._write())
+
+    async def _read(self, vet: Callable[[bytes], Refusal | None]) -> None:
+        engine, link = self._engine, self._link
+        try:
+            data = await self._call.read()
+            self._timeout.cancel()
+            if isinstance(data, bytes) and link in engine.streams and (refusal := vet(data)):
+                with engine.step() as core:
+                    core.turn_away(link, *refusal)
+                return
+            while isinstance(data, bytes) and link in engine.streams:
+                # A small reply is written from here, since starting a task would delay it.
+                idle, self._writing = not self._writing, True
+                with engine.step() as core:
+                    core.receive(link, data)
+                took = time.monotonic() - core.ctx.now
+                del data
+                if link.unread and not link.ready:
+                    await asyncio.sleep(0)  # A quick commit is made within this turn of the loop.
+                if idle and link.unread <= _SMALL_REPLY:
+                    await self._write()
+                elif idle:
+                    self._start_writer()
+                engine.observer.handled(took)
+                while link.paused and link in engine.streams:
+                    await asyncio.sleep(_PAUSE)
+                    with engine.step() as core:
+                        core.carry_on(link)
+                data = await self._call.read()
+                if self.turns and isinstance(data, bytes) and (turn := self.turns.take()):
+                    self._held = data
+                    await turn
+                    self._held = None
+            if link.closing:
+                return  # The client has finished sending. Its last words are still to go out.
+        except grpc.aio.BaseError:
+            pass  # The stream broke, which is no news to anybody.
+        except Exception:
+            log.exception("A bug in rdzv-server ended one stream. Please report it.")
+        self.drop()
+
+    async def _write(self) -> None:
+        core, link = self._core, self._link
+        try:
+            while link.ready:
+                if not self._engine.serving() and not await self._engine.confirmed():
+                    return self.drop()
+                data, size = core.take_message(link)
+                await self._call.write(data)
+                core.written(link, size)
+        except (grpc.aio.BaseError, grpc.RpcError, asyncio.InvalidStateError):
+            return self.drop()
+        self._writing, self._writer = False, None
+        if link.closed:
+            self.drop()
