@@ -81,6 +81,10 @@ class Steady(Client):
         token = self.record.token()
         self.call("set", key, token, lambda: self.group.set(key, token + "." * padding))
 
+    def publish(self, key):
+        token = self.record.token()
+        self.call("set", key, token, lambda: self.group._publish(key, token, _PATIENCE))
+
     def delete(self, key):
         self.call("delete", key, None, lambda: self.group.delete_key(key))
 
@@ -154,7 +158,7 @@ class Steady(Client):
             keys = [f"ahead/{number}/{index}" for index in range(2 * NODES)]
             own = keys[self.rank :: NODES]
             for key in own:
-                self.set(key)
+                self.random.choice([self.set, self.publish])(key)
             if not self.meet(number):
                 return
             for key in keys:

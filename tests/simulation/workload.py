@@ -88,9 +88,8 @@ class Workload:
 
     def _set(self):
         key, value = self.random.choice(_NUMBERED), self._value()
-        yield from self._record(
-            key, "set", value, pb.Request(set=pb.Pairs(keys=[key], values=[value]))
-        )
+        call = pb.Pairs(keys=[key], values=[value], read_ahead=self.world.sets_read_ahead)
+        yield from self._record(key, "set", value, pb.Request(set=call))
 
     def _read(self):
         key = self.random.choice(_NUMBERED)

@@ -19,6 +19,7 @@ _SETTLING = 15.0  # Several leases, since one recovery can lead to another.
 class World:
     def __init__(self, seed, verbose=False):
         self.random = rng = random.Random(seed)
+        self.sets_read_ahead = seed % 2 == 0
         self.clock = Clock(verbose)
         self.timing = Timing(lease_ttl=3.0, reconnect_grace=1.0, retention=1e3)
         # A healthy job meets only what it is promised to survive.

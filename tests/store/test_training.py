@@ -181,6 +181,18 @@ def test_a_store_serves_one_init_and_any_number_of_groups(start):
     assert launcher.out.count("Make a new RobustStore for each") == 2
 
 
+def test_publishing_gloos_address_reads_ahead(start):
+    rank = start(
+        """
+        store = RobustStore(sys.argv[1], "job", 0, 1)
+        dist.init_process_group("gloo", store=store, rank=0, world_size=1)
+        key = store.list_keys()[0].encode()
+        print(key in store._borrowed._loan[0])
+        """
+    )
+    assert (rank.wait(), rank.out) == (0, "True\n")
+
+
 def test_ctrl_c_ends_init_process_group_and_tells_the_peer(server, start):
     rank = start("init(0)")
     peer = server.join(1, 2, timeout=120)  # It never publishes an address.

@@ -25,11 +25,10 @@ class Sockets:
     def __init__(self) -> None:
         self._listeners: set[int] = set()
 
-    def note(self, value: object) -> None:
-        """Call it with every value that this process sets."""
-        if isinstance(value, bytes) and (address := _published(value)):
-            with contextlib.suppress(OSError):
-                self._listeners.update(_listening(*address))
+    def note(self, listener: tuple[str, str]) -> None:
+        """Call it as this process publishes the listener."""
+        with contextlib.suppress(OSError):
+            self._listeners.update(_listening(*listener))
 
     def cut(self) -> int:
         """Shuts the connections down, and returns their number. gloo still closes them itself."""
@@ -44,9 +43,9 @@ class Sockets:
         return count
 
 
-def _published(value: bytes) -> tuple[str, str] | None:
-    """The kernel's table for a value of gloo's, and the address as that table spells it."""
-    if len(value) < 2 * _LENGTH.size + _ADDRESS_BYTES:
+def listener(value: object) -> tuple[str, str] | None:
+    """If gloo published this value: the kernel's table, and the address as that table spells it."""
+    if not isinstance(value, bytes) or len(value) < 2 * _LENGTH.size + _ADDRESS_BYTES:
         return None
     start = 2 * _LENGTH.size + _LENGTH.unpack_from(value)[0]  # The host's name comes first.
     address = value[start : start + _ADDRESS_BYTES]

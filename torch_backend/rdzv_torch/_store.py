@@ -19,6 +19,7 @@ from rdzv._credentials import Path
 from rdzv._failure import OnFailure
 from rdzv._group import Text, to_bytes
 from rdzv._settings import Timeout, seconds
+from rdzv_torch import _gloo
 from rdzv_torch._errors import RendezvousError, for_torch
 from rdzv_torch._watch import Watch, vacate
 
@@ -167,9 +168,12 @@ class RobustStore(Store):
     def set(self, key: Text, value: Text) -> None:
         if isinstance(key, str) and _DEFAULT_GROUP_KEY.search(key):
             self._refuse_second_use(key)
+        if (listener := _gloo.listener(value)) is None:
+            self._group.set(key, value, self._timeout())
+            return
         if self._watch is not None:
-            self._watch.collectives.sockets.note(value)
-        self._group.set(key, value, self._timeout())
+            self._watch.collectives.sockets.note(listener)
+        self._group._publish(key, value, self._timeout())
 
     def _refuse_second_use(self, key: str) -> None:
         if key in self._published:

@@ -1,7 +1,8 @@
 """Reading ahead, under read leases.
 
 - Only values that were set once and never changed are lent. Absence is never lent.
-- A reply to `get` or `wait` brings along more of its key's family, the further a scan goes.
+- A reply to `get` or `wait` brings along more of its key's family, the further a scan goes. So
+  does that to a `set` that asks for it.
 - Changing a lent value, or fencing the generation, recalls every lease. The job's messages are
   held until each borrower has answered or its lease has run out, so nobody can learn of the change
   while somebody could still read the old value.
@@ -78,7 +79,7 @@ def scanning(ctx: Context, member: Member, key: bytes) -> bool:
 
 
 def lend(ctx: Context, waiter: Waiter) -> wire.Parts:
-    """The loan, if any, to go with the reply to a satisfied `get` or `wait`."""
+    """The loan, if any, to go with the reply to a `get`, a `wait` or a reading-ahead `set`."""
     member, generation = waiter.member, waiter.member.generation
     loans, link = generation.loans, member.link
     if len(waiter.keys) != 1 or link is None or generation.job.recalls:
@@ -95,7 +96,7 @@ def lend(ctx: Context, waiter: Waiter) -> wire.Parts:
     if waiter.call == "get" and not moved_on:
         return []
     entries = _next_entries(generation, family, scan)
-    if waiter.call == "wait":
+    if waiter.call != "get":
         entries.append(wire.loan_entry(key, generation.keys.values[key]))
     family.lent = True
     loans.borrowers[member] = ctx.now + READ_LEASE

@@ -105,6 +105,7 @@ class Waiter:
     everyone: bool = False
     host: bytes = b""
     round: int = 0
+    link: Link | None = None  # For a `set` whose reply is deferred: the stream that it came on.
 
 
 @dataclass(eq=False, slots=True)

@@ -162,11 +162,24 @@ def _defer(ctx: Context, waiter: Waiter) -> bool:
         return False
     waiter.key = key
     member.waiters[waiter.request] = waiter
+    _until_burst_ends(ctx, waiter, family)
+    return True
+
+
+def answer_with_family(ctx: Context, write: Waiter, family: Family) -> None:
+    """Spares the writer's first read its round trip.
+
+    The write has happened, so it is not among the member's waiters, which a failure would refuse.
+    """
+    write.link = write.member.link
+    _until_burst_ends(ctx, write, family)
+
+
+def _until_burst_ends(ctx: Context, waiter: Waiter, family: Family) -> None:
     family.deferred.append(waiter)
     if len(family.deferred) == 1:
         family.deferred_until = ctx.now + _BURST_LONGEST
-        end_burst(ctx, generation, family)
-    return True
+        end_burst(ctx, waiter.member.generation, family)
 
 
 def end_burst(ctx: Context, generation: Generation, family: Family) -> None:
@@ -177,7 +190,17 @@ def end_burst(ctx: Context, generation: Generation, family: Family) -> None:
         return
     deferred, family.deferred = family.deferred, []
     for waiter in deferred:
-        hurry(ctx, waiter)
+        if waiter.call == "set":
+            _answer_write(ctx, waiter)
+        else:
+            hurry(ctx, waiter)
+
+
+def _answer_write(ctx: Context, write: Waiter) -> None:
+    member = write.member
+    # On a later stream it is sent again, and gets the reply that was kept.
+    if member.link is write.link:
+        ctx.reply(member, write.request, wire.OK, *loans.lend(ctx, write))
 
 
 def hurry(ctx: Context, waiter: Waiter) -> None:

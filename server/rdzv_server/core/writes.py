@@ -3,7 +3,7 @@
 Each is recorded together with its reply, so that a retry gets that reply and has no second effect.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from rdzv_proto.text import printable, quoted, size
 from rdzv_proto.v1 import member_pb2 as pb
@@ -45,7 +45,16 @@ def set_(ctx: Context, member: Member, request: int, call: pb.Pairs) -> None:
     pairs = dict(zip(call.keys, call.values, strict=True))
     new = [key for key in pairs if key not in generation.keys.values]
     make_room(ctx, generation, sum(map(generation.keys.growth, pairs, pairs.values())), len(new))
-    _change(ctx, member, request, Wrote.PUT, list(pairs), list(pairs.values()), wire.OK, new)
+    _apply(ctx, member, request, Wrote.PUT, list(pairs), list(pairs.values()), wire.OK)
+    grown = dict.fromkeys(loans.created(ctx, member, key, pairs[key]) for key in new)
+    if call.read_ahead and len(pairs) == 1 and (family := next(iter(grown), None)):
+        reads.answer_with_family(ctx, Waiter(member, request, "set", new[0], ctx.now, new), family)
+    else:
+        ctx.reply(member, request, wire.OK)
+    _wake(ctx, generation, pairs)
+    for family in grown:
+        if family is not None and family.deferred:
+            reads.end_burst(ctx, generation, family)
 
 
 def add(ctx: Context, member: Member, request: int, call: pb.Add) -> None:
@@ -80,13 +89,13 @@ def append(ctx: Context, member: Member, request: int, call: pb.Pair) -> None:
     key, value = call.key, call.value
     new = key not in member.generation.keys.values
     make_room(ctx, member.generation, len(value) + len(key) * new, new)
-    _change(ctx, member, request, Wrote.APPEND, [key], [value], wire.OK)
+    _change(ctx, member, request, Wrote.APPEND, key, [value], wire.OK)
     ctx.work += len(member.generation.keys.values[key]) >> 12
 
 
 def delete(ctx: Context, member: Member, request: int, call: pb.Key) -> None:
     if call.key in member.generation.keys.values:
-        _change(ctx, member, request, Wrote.DELETE, [call.key], [], wire.body(number=1))
+        _change(ctx, member, request, Wrote.DELETE, call.key, [], wire.body(number=1))
     else:
         ctx.reply(member, request, wire.body(number=0))
 
@@ -94,7 +103,7 @@ def delete(ctx: Context, member: Member, request: int, call: pb.Key) -> None:
 def queue_push(ctx: Context, member: Member, request: int, call: pb.Pair) -> None:
     generation, key = member.generation, call.key
     make_room(ctx, generation, len(key) + len(call.value), 1)
-    _change(ctx, member, request, Wrote.PUSH, [key], [call.value], wire.OK)
+    _change(ctx, member, request, Wrote.PUSH, key, [call.value], wire.OK)
     while waiter := next(iter(waits.lines(generation, "queue_pop", key).get(None, ())), None):
         waits.unblock(waiter)
         if not waits.hoards(ctx, waiter.member):
@@ -121,7 +130,7 @@ def queue_pop(ctx: Context, member: Member, request: int, call: pb.QueuePop) -> 
 
 def _pop(ctx: Context, member: Member, request: int, key: bytes) -> None:
     item = member.generation.keys.queues[key][0]
-    _change(ctx, member, request, Wrote.POP, [key], [], wire.body(values=[item]))
+    _change(ctx, member, request, Wrote.POP, key, [], wire.body(values=[item]))
 
 
 def _put(
@@ -129,7 +138,7 @@ def _put(
 ) -> None:
     keys = member.generation.keys
     make_room(ctx, member.generation, keys.growth(key, value), key not in keys.values)
-    _change(ctx, member, request, Wrote.PUT, [key], [value], reply)
+    _change(ctx, member, request, Wrote.PUT, key, [value], reply)
 
 
 def _change(
@@ -137,10 +146,24 @@ def _change(
     member: Member,
     request: int,
     effect: int,
+    key: bytes,
+    values: list[bytes],
+    reply: bytes,
+) -> None:
+    _apply(ctx, member, request, effect, [key], values, reply)
+    ctx.reply(member, request, reply)
+    if effect not in (Wrote.DELETE, Wrote.POP):
+        _wake(ctx, member.generation, [key])
+
+
+def _apply(
+    ctx: Context,
+    member: Member,
+    request: int,
+    effect: int,
     keys: list[bytes],
     values: list[bytes],
     reply: bytes,
-    lendable: Sequence[bytes] = (),
 ) -> None:
     generation = member.generation
     stored = generation.keys
@@ -150,17 +173,15 @@ def _change(
                 loans.changed(ctx, generation, key)
     watched = {key: key in stored for key in keys if key in generation.watchers}
     ctx.write(member, request, effect, keys=keys, values=values, reply=reply)
-    grown = dict.fromkeys(loans.created(ctx, member, key, stored.values[key]) for key in lendable)
     for key, was_present in watched.items():
         if (key in stored) != was_present:
             news = [wire.watched(key, not was_present)]
             for watcher in generation.watchers[key]:
                 if watcher.link is not None:
                     ctx.outbox.send(watcher.link, news)
-    ctx.reply(member, request, reply)
-    if generation.blocked and effect not in (Wrote.DELETE, Wrote.POP):
+
+
+def _wake(ctx: Context, generation: Generation, keys: Iterable[bytes]) -> None:
+    if generation.blocked:
         for key in keys:
             reads.wake(ctx, generation, key)
-    for family in grown:
-        if family is not None and family.deferred:
-            reads.end_burst(ctx, generation, family)

@@ -1,0 +1,105 @@
+"""A `set` whose reply waits for the other ranks' keys. The core alone, so time stands still."""
+
+import pytest
+
+from rdzv._session import Session
+from rdzv_proto.v1 import member_pb2 as pb
+from rdzv_server.core import Core, Limits, Link, Timing
+
+
+class Job:
+    def __init__(self, size):
+        self.now, self.core, self.links = 0.0, Core(Timing(), Limits()), {}
+        self.core.promote(self.now, 0.0, 1, "state")
+        joins = (pb.Join(job="job", rank=rank, world_size=size) for rank in range(size))
+        self.ranks = [Session(join) for join in joins]
+        for session in self.ranks:
+            self.connect(session)
+
+    def connect(self, session):
+        self.links[session] = Link()
+        session.opened()
+        self.settle()
+
+    def settle(self, seconds=0.0):
+        self.now += seconds
+        self.core.advance(self.now)
+        for _ in range(5):
+            for session, link in self.links.items():
+                if (data := session.outgoing(self.now)) is not None:
+                    self.core.receive(link, data)
+            if taken := self.core.take_entry():
+                self.core.committed(taken[0])
+            for session, link in self.links.items():
+                if link.ready:
+                    session.receive(self.core.take_message(link)[0])
+
+    def call(self, rank, **call):
+        pending = self.ranks[rank].submit(pb.Request(**call), lambda: None)
+        self.settle()
+        return pending
+
+    def publish(self, rank):
+        keys, values = [b"addr/%d" % rank], [b"host%d" % rank]
+        return self.call(rank, set=pb.Pairs(keys=keys, values=values, read_ahead=True))
+
+    def borrowed(self, rank):
+        keys = (b"addr/%d" % peer for peer in range(len(self.ranks)))
+        return [self.ranks[rank].borrowed.get(key, self.now) for key in keys]
+
+
+@pytest.fixture
+def job():
+    return Job(3)
+
+
+def succeeded(call):
+    return call.reply is not None and not call.reply.HasField("error")
+
+
+def test_the_last_write_answers_all_with_every_value(job):
+    calls = [job.publish(0), job.publish(1)]
+    assert not any(call.reply for call in calls)
+    assert all(map(succeeded, [*calls, job.publish(2)]))
+    assert [job.borrowed(rank) for rank in range(3)] == [[b"host0", b"host1", b"host2"]] * 3
+
+
+def test_a_lone_write_is_answered_after_a_pause(job):
+    call = job.publish(0)
+    job.settle(0.01)
+    assert succeeded(call)
+    assert job.borrowed(0) == [b"host0", None, None]
+
+
+def test_an_overwrite_is_answered_at_once_and_recalls_the_old_value(job):
+    for rank in range(3):
+        job.publish(rank)
+    again = job.call(0, set=pb.Pairs(keys=[b"addr/0"], values=[b"moved"], read_ahead=True))
+    assert succeeded(again)
+    assert job.borrowed(1) == [None] * 3
+
+
+def test_a_key_deleted_meanwhile_is_not_lent(job):
+    call = job.publish(0)
+    job.call(1, delete=pb.Key(key=b"addr/0"))
+    job.settle(0.01)
+    assert succeeded(call)
+    assert job.borrowed(0) == [None] * 3
+
+
+def test_a_failure_meanwhile_does_not_refuse_a_write_that_has_happened(job):
+    call = job.publish(0)
+    job.ranks[1].leave(pb.Failure(summary="ValueError"))
+    job.settle()
+    assert job.ranks[0].ended and call.reply is None
+    job.settle(0.01)
+    assert succeeded(call)
+
+
+def test_on_a_new_stream_it_is_answered_and_not_applied_again(job):
+    call = job.publish(0)
+    job.call(1, append=pb.Pair(key=b"addr/0", value=b"!"))
+    job.connect(job.ranks[0])
+    assert succeeded(call)
+    job.settle(0.01)
+    assert job.call(0, get=pb.Keys(keys=[b"addr/0"])).reply.values == [b"host0!"]
