@@ -4,7 +4,6 @@ from rdzv import _process, _settings
 from rdzv._channel import Server, check_one_state
 from rdzv._connection import Connection
 from rdzv._credentials import Path
-from rdzv._errors import JoinError
 from rdzv._group import Group
 from rdzv._settings import Timeout
 from rdzv_proto.v1 import member_pb2 as pb
@@ -38,44 +37,6 @@ def join(
     `tls=True` (RDZV_TLS) trusts the system's authorities, and `tls_ca` (RDZV_TLS_CA) those in a PEM
     file. `tls_cert` and `tls_key` (RDZV_TLS_CLIENT_CERT, RDZV_TLS_CLIENT_KEY) are for mutual TLS.
     """
-    return enter(
-        *prepare(
-            endpoint,
-            job,
-            rank,
-            world_size,
-            run_id=run_id,
-            timeout=timeout,
-            takeover=takeover,
-            progress_deadline=progress_deadline,
-            token=token,
-            token_file=token_file,
-            tls=tls,
-            tls_ca=tls_ca,
-            tls_cert=tls_cert,
-            tls_key=tls_key,
-        )
-    )
-
-
-def prepare(
-    endpoint: str | None = None,
-    job: str | None = None,
-    rank: int | None = None,
-    world_size: int | None = None,
-    *,
-    run_id: str | None = None,
-    timeout: Timeout | None = None,
-    takeover: bool = False,
-    progress_deadline: Timeout | None = None,
-    token: str | None = None,
-    token_file: Path | None = None,
-    tls: bool | None = None,
-    tls_ca: Path | None = None,
-    tls_cert: Path | None = None,
-    tls_key: Path | None = None,
-) -> tuple[Server, pb.Join, float]:
-    """Checks `join`'s arguments, for callers that add to the Join before they `enter`."""
     server = _settings.server(
         endpoint,
         token=token,
@@ -85,15 +46,8 @@ def prepare(
         tls_cert=tls_cert,
         tls_key=tls_key,
     )
-    request = _settings.fixed_join(job, rank, world_size, run_id)
-    if takeover not in (True, False):  # "false" is true, and would fence a living run.
-        raise JoinError(f"takeover must be True or False, not {takeover!r:.40}.")
-    request.takeover = bool(takeover)
-    request.progress_deadline = _settings.duration_setting(
-        progress_deadline, "RDZV_PROGRESS_DEADLINE", 0.0
-    )
-    seconds = _settings.duration_setting(timeout, "RDZV_TIMEOUT", _settings.DEFAULT_TIMEOUT)
-    return server, request, seconds
+    request = _settings.process_join(job, rank, world_size, run_id, takeover, progress_deadline)
+    return enter(server, request, _settings.timeout(timeout))
 
 
 def enter(server: Server, request: pb.Join, timeout: float) -> Group:

@@ -17,7 +17,7 @@ from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.types_pb2 import Process
 
 Timeout = timedelta | float | str
-DEFAULT_TIMEOUT = 30 * 60.0
+_DEFAULT_TIMEOUT = 30 * 60.0
 _YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 
 
@@ -46,6 +46,10 @@ def duration_setting(given: Timeout | None, name: str, default: float) -> float:
         return parse_duration(variable(name)) if variable(name) else default
     except ValueError as error:
         raise JoinError(f"{name}: {error}") from None
+
+
+def timeout(given: Timeout | None) -> float:
+    return duration_setting(given, "RDZV_TIMEOUT", _DEFAULT_TIMEOUT)
 
 
 def server(
@@ -158,3 +162,20 @@ def fixed_join(
         world_size=world_size,
         process=process(),
     )
+
+
+def process_join(
+    job: str | None,
+    rank: int | None,
+    world_size: int | None,
+    run_id: str | None,
+    takeover: bool,
+    progress_deadline: Timeout | None,
+) -> pb.Join:
+    """The Join of `rdzv.join` and of RobustStore."""
+    join = fixed_join(job, rank, world_size, run_id)
+    if takeover not in (True, False):  # "false" is true, and would fence a living run.
+        raise JoinError(f"takeover must be True or False, not {takeover!r:.40}.")
+    join.takeover = bool(takeover)
+    join.progress_deadline = duration_setting(progress_deadline, "RDZV_PROGRESS_DEADLINE", 0.0)
+    return join

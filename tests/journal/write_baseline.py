@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import rdzv
-from rdzv import _join
+from rdzv import _settings
 from rdzv._connection import Connection
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_server.journal.base import FORMAT_VERSION
@@ -23,12 +23,12 @@ UNACKNOWLEDGED = 10_000  # The number of rank 1's last request.
 
 def member(server, job, rank, size, first_request=1):
     """Under an id that a test can present again."""
-    where, join, timeout = _join.prepare(server.endpoint, job, rank, size, timeout=60)
+    join = _settings.fixed_join(job, rank, size, None)
     join.process.CopyFrom(type(join.process)(host=f"node-{rank}", pid=100 + rank))
-    connection = Connection(where, join)
+    connection = Connection(_settings.server(server.endpoint), join)
     connection.session.member_id = f"{job} {rank}".ljust(16).encode()
     connection.session._last_id = first_request - 1
-    return rdzv.Group(connection, connection.join(timeout), timeout)
+    return rdzv.Group(connection, connection.join(60), 60)
 
 
 def _end_some(server, name):

@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import Store
 
 import rdzv
-from rdzv import _failure, _join
+from rdzv import _failure, _join, _settings
 from rdzv._credentials import Path
 from rdzv._failure import OnFailure
 from rdzv._group import Text, to_bytes
@@ -83,15 +83,8 @@ class RobustStore(Store):
     ) -> None:
         super().__init__()
         on_failure = _failure.setting(on_failure)
-        server, request, limit = _join.prepare(
+        server = _settings.server(
             endpoint,
-            job,
-            rank,
-            world_size,
-            run_id=run_id,
-            timeout=timeout,
-            takeover=takeover,
-            progress_deadline=progress_deadline,
             token=token,
             token_file=token_file,
             tls=tls,
@@ -99,6 +92,8 @@ class RobustStore(Store):
             tls_cert=tls_cert,
             tls_key=tls_key,
         )
+        request = _settings.process_join(job, rank, world_size, run_id, takeover, progress_deadline)
+        limit = _settings.timeout(timeout)
         request.watch.append(_DUMP_KEY.encode())
         seat = str(server), request.job, request.rank
         vacate(seat)

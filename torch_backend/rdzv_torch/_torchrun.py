@@ -120,9 +120,7 @@ class Handler(elastic.RendezvousHandler):
             )
         security = {name: options[name] for name in _url.SECURITY if name in options}
         self._server = _settings.server(endpoint, **security)
-        self._timeout = _settings.duration_setting(
-            options.get("timeout"), "RDZV_TIMEOUT", _settings.DEFAULT_TIMEOUT
-        )
+        self._timeout = _settings.timeout(options.get("timeout"))
         self._request = pb.Join(
             job=_settings.job_name(f"{self._job}/nodes"),
             # Never the scheduler's id: a latecomer may come from another allocation.
