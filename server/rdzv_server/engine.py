@@ -9,27 +9,21 @@ import logging
 import secrets
 import time
 import uuid
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from google.protobuf.message import DecodeError
 
 from rdzv_server.core import Core, Event, Limits, Link, Timing
 from rdzv_server.journal import DeposedError, Journal, JournalError, StuckError, Tail
 from rdzv_server.observer import Observer
+from rdzv_server.scribe import Scribe
 
 log = logging.getLogger("rdzv")
-T = TypeVar("T")
 
 _TICK = 0.1  # How often the server checks its own lateness and its hold on the journal.
 _LATE = 0.25  # With its loop this late, it may have members' messages that it has not read.
 _RETRY = 0.2  # Between attempts at a stuck journal, and looks at one that another server holds.
 _REMIND = 1.0  # How often those who wait for a stuck journal are told why.
-_QUICK_COMMIT = 0.002  # Handing a commit to a thread costs nearly as much as a quick disk does,
-_QUICK_BYTES = 2**16  # so small ones are made on the loop for as long as they stay this quick.
-_SNAPSHOT_BYTES = 4 * 2**20  # The log may grow to this, or to the size of the state.
-_ROW_COST = 32  # What an entry takes in a journal beyond its own bytes.
 
 
 class Stream(Protocol):
@@ -50,15 +44,12 @@ class Engine:
         self.idle_reason = "it is starting"  # Why it is not active.
         self.stuck = ""  # Why its commits fail, while they do.
         self.settled = asyncio.Event()  # It has become active, or has found that it must stand by.
-        self.journal_bytes = 0
+        self.scribe = Scribe(journal)
         self.streams: dict[Link, Stream] = {}
         self._loop = asyncio.get_running_loop()
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="journal")
         self._dirty = asyncio.Event()
         self._ticked = asyncio.Event()
         self._timer: tuple[float, asyncio.TimerHandle] | None = None
-        self._log_bytes = self._snapshot_of = 0
-        self._quick = False
         self._ended = False  # Since the last commit, a generation's keys may have been dropped.
 
     def step(self) -> "Engine":
@@ -95,18 +86,14 @@ class Engine:
                 finally:
                     self._step_down()
         finally:
-            await self._call(self.journal.close)
-            self._thread.shutdown()
-
-    async def _call(self, function: Callable[..., T], *args: object) -> T:
-        return await self._loop.run_in_executor(self._thread, function, *args)
+            await self.scribe.close()
 
     async def _stand_by(self) -> None:
         acquired, wait = False, 0.0
         while not acquired:
             try:
-                acquired = await self._call(self.journal.acquire, wait)
-                self._follow(await self._call(self.journal.load, self.core.durable))
+                acquired = await self.scribe.acquire(wait)
+                self._follow(await self.scribe.load(self.core.durable))
                 level, reason = logging.INFO, "it is standing by, while another server is active"
             except (StuckError, DeposedError) as error:
                 acquired, level, reason = False, logging.WARNING, f"it is standing by ({error})"
@@ -120,7 +107,6 @@ class Engine:
     def _follow(self, tail: Tail) -> None:
         if tail.from_scratch:
             self.core = Core(self.timing, self.limits)
-            self.journal_bytes = 0
         try:
             self.core.replay(tail.entries, tail.commit)
         except (DecodeError, LookupError, ValueError) as error:
@@ -128,13 +114,11 @@ class Engine:
                 f"The state is damaged: its records do not fit together ({error!r}). "
                 "Restore it from a backup, or start on an empty one."
             ) from None
-        self.journal_bytes += sum(map(len, tail.entries))
 
     async def _serve(self) -> None:
         new = not self.core.state_id
         self.core.promote(time.monotonic(), time.time(), secrets.randbits(64), str(uuid.uuid4()))
-        self._snapshot_of = self.core.stored_bytes()
-        self._log_bytes = max(0, self.journal_bytes - self._snapshot_of)
+        self.scribe.begin(self.core.stored_bytes())
         await self._commit()
         self.active = True
         self.settled.set()
@@ -225,21 +209,16 @@ class Engine:
         started = time.monotonic()
         await self._append(commit, entry)
         self.observer.committed(time.monotonic() - started, len(entry))
-        self._log_bytes += len(entry) + _ROW_COST
-        self.journal_bytes += len(entry) + _ROW_COST
         with self.step() as core:
             core.committed(commit)
         if snapshot is not None:
-            await self._snapshot(commit, snapshot)
+            await self.scribe.snapshot(commit, snapshot, self.core.stored_bytes())
 
     async def _append(self, commit: int, entry: bytes) -> None:
         reminded = 0.0
         while True:
             try:
-                if self._quick and len(entry) <= _QUICK_BYTES:
-                    self._timed_append(commit, entry)
-                else:
-                    await self._call(self._timed_append, commit, entry)
+                await self.scribe.append(commit, entry)
                 break
             except StuckError as error:
                 if not self.stuck:
@@ -257,31 +236,7 @@ class Engine:
             log.info("The journal takes writes again.")
             self.stuck = ""
 
-    def _timed_append(self, commit: int, entry: bytes) -> None:
-        self._quick, started = False, time.monotonic()
-        self.journal.append(commit, entry)
-        self._quick = self.journal.local and time.monotonic() - started < _QUICK_COMMIT
-
     def _snapshot_due(self, entry: bytes) -> bool:
-        if self._log_bytes + len(entry) > max(_SNAPSHOT_BYTES, self._snapshot_of):
-            return True
-        # Or much of what the last one holds has ended since.
         ended, self._ended = self._ended, False
-        spare = self._snapshot_of - _SNAPSHOT_BYTES
-        return ended and spare > 0 and spare > 2 * self.core.stored_bytes()
-
-    async def _snapshot(self, commit: int, pieces: Iterator[bytes]) -> None:
-        size = 0
-
-        def counted() -> Iterator[bytes]:
-            nonlocal size
-            for piece in pieces:
-                size += len(piece)
-                yield piece
-
-        self._log_bytes, self._snapshot_of = 0, self.core.stored_bytes()
-        try:
-            await self._call(self.journal.snapshot, commit, counted())
-            self.journal_bytes = size
-        except StuckError as error:
-            log.warning("No snapshot this time. %s", error)
+        outlived = ended and self.scribe.snapshot_is_outlived(self.core.stored_bytes)
+        return outlived or self.scribe.log_is_full_with(entry)

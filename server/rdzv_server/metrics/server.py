@@ -127,7 +127,7 @@ class Metrics:
         yield GaugeMetricFamily("rdzv_streams", "Open member streams.", len(engine.streams))
         yield GaugeMetricFamily("rdzv_journal_stuck", "1 while commits fail.", bool(engine.stuck))
         yield GaugeMetricFamily(
-            "rdzv_journal_bytes", "The last snapshot and the log since.", engine.journal_bytes
+            "rdzv_journal_bytes", "The last snapshot and the log since.", engine.scribe.bytes
         )
         yield from self._counters()
         for one in (self._seals, self._messages, self._commits, self._commit_sizes, self._lag):
