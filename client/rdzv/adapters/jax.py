@@ -6,7 +6,6 @@ JAX cannot abort a collective. So where RobustStore would break one, this ends t
 import atexit
 import contextlib
 import inspect
-import ipaddress
 import os
 import socket
 import sys
@@ -18,7 +17,7 @@ from typing import Any
 import jax
 
 import rdzv
-from rdzv import _failure, _process, _settings
+from rdzv import _failure, _process, _routes, _settings
 from rdzv._failure import OnFailure
 from rdzv_proto.v1.types_pb2 import Cause
 
@@ -77,9 +76,7 @@ def _coordinator(group: rdzv.Group, host: str | None) -> str:
     if group.rank == 0:
         host = host or _settings.variable("RDZV_COORDINATOR_HOST")
         host = host or ("127.0.0.1" if together else _own_address(group))
-        with socket.socket() as probe:
-            probe.bind(("", 0))
-            port = probe.getsockname()[1]
+        port = _routes.free_port(host)
         address = f"[{host.strip('[]')}]:{port}" if ":" in host else f"{host}:{port}"
     return group.broadcast("rdzv/jax/coordinator", address).decode()
 
@@ -94,17 +91,8 @@ def _network() -> str:
 
 
 def _own_address(group: rdzv.Group) -> str:
-    for server in group._connection.server.endpoints:
-        with contextlib.suppress(OSError, ValueError):
-            family, kind, _, _, address = socket.getaddrinfo(
-                server.host, server.port, type=socket.SOCK_DGRAM
-            )[0]
-            with socket.socket(family, kind) as probe:
-                probe.connect(address)  # It only looks up the route, and sends nothing.
-                own: str = probe.getsockname()[0]
-            if not ipaddress.ip_address(own).is_loopback:
-                return own
-    return socket.gethostname()
+    own = _routes.towards(group._connection.server)
+    return own if own and not _routes.is_loopback(own) else socket.gethostname()
 
 
 def _watch(group: rdzv.Group, on_failure: OnFailure) -> None:
