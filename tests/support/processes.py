@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import secrets
 import shutil
 import signal
 import socket
@@ -17,6 +18,9 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PATIENCE = 120  # Only a failing test waits this long, so it can be generous to a busy machine.
+_PORTS = range(20_000, 29_000)  # Below those that the kernel hands out, and below our defaults.
+_CLAIMS = 200
+_claims = []
 _LAUNCHER_VARIABLES = re.compile(r"RDZV_|SLURM_|OMPI_|PMIX?_|MASTER_|RANK$|WORLD_SIZE$")
 
 
@@ -30,9 +34,20 @@ def until(condition, what="the condition", timeout=PATIENCE):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """One that stays free while its program starts or restarts, with other tests running."""
+    while True:
+        port, claim = secrets.choice(_PORTS), socket.socket(socket.AF_UNIX)
+        try:
+            claim.bind(f"\0rdzv-test-port-{port}")  # A name that only one process can hold.
+            with socket.socket() as probe:
+                probe.bind(("", port))
+        except OSError:
+            claim.close()
+            continue
+        _claims.append(claim)
+        if len(_claims) > _CLAIMS:
+            _claims.pop(0).close()
+        return port
 
 
 def search_path():

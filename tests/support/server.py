@@ -8,7 +8,7 @@ import grpc
 
 import rdzv
 from rdzv_proto.v1 import admin_pb2, admin_pb2_grpc
-from tests.support.processes import until
+from tests.support.processes import free_port, until
 
 # Short enough to wait out, long enough for a starved process to be heard.
 LEASE, GRACE = 3.0, 1.0
@@ -19,7 +19,7 @@ class Server:
         self.processes, self.lease, self.grace, self.env = processes, lease, grace, env
         self.state = state or processes.folder / f"state-{len(processes.children)}"
         self.flags = flags
-        self.endpoint = self.http = "127.0.0.1:0"
+        self.endpoint, self.http = (f"127.0.0.1:{free_port()}" for _ in range(2))
         self._groups = []
         self.start()
 
