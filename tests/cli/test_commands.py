@@ -17,6 +17,8 @@ from tests.security.certificates import Pki
 from tests.support import free_port, until
 from tests.support.processes import environment
 
+pytestmark = pytest.mark.slow
+
 COMMANDS = ("why", "status", "keys", "abort")
 NASTY = "a\x1b[31m\x07\r\x9b\u202e[red]:smile:z"
 SHOWN = r"a\x1b[31m\x07\r\x9b\u202e[red]:smile:z"
@@ -184,13 +186,11 @@ def test_a_list_that_spans_states_is_refused(server, start_server, cli):
     assert "different states" in refusal(cli.run("jobs", "-e", both), 2)
 
 
-@pytest.mark.slow
 def test_a_standby_is_not_told_to_start(etcd, start_server, cli):
     standby = Replicas(start_server, etcd.url()).second
     assert "standing by. List every" in refusal(cli.run("jobs", "-e", standby.endpoint), 4)
 
 
-@pytest.mark.slow
 def test_the_url_gives_the_job_and_the_way_in(start_server, cli, tmp_path):
     pki, file = Pki(tmp_path), tmp_path / "token"
     file.write_text("t" * 32)
@@ -230,7 +230,6 @@ def test_tokens(start_server, cli, tmp_path):
     assert "TLS" in refusal(cli.run("jobs", "--tls", RDZV_TOKEN=token), 5)
 
 
-@pytest.mark.slow
 def test_tls_flags(start_server, cli, tmp_path):
     pki = Pki(tmp_path)
     cli.server = start_server(*pki.flags(mutual=True), state="memory")
@@ -240,7 +239,6 @@ def test_tls_flags(start_server, cli, tmp_path):
     assert "not signed by" in refusal(cli.run("jobs", "--tls-ca", pki.other_ca, *ours), 5)
 
 
-@pytest.mark.slow
 def test_watch_waits_for_the_job_outlasts_a_restart_and_ends_on_ctrl_c(start_server, processes):
     server = start_server()
     watch = processes.start(
@@ -270,7 +268,6 @@ def on_a_terminal(command, **env):
         return screen.read(2**16)
 
 
-@pytest.mark.slow
 def test_colour_appears_only_on_a_terminal(server, processes):
     server.world(1)
     command = [sys.executable, "-m", "rdzv_cli", "jobs", "-e", server.endpoint]

@@ -14,6 +14,8 @@ from rdzv_server.journal.folder import filesystem_of
 from tests.journal.mounts import in_mount_namespace
 from tests.support import Processes, Server, program
 
+pytestmark = pytest.mark.slow
+
 SERVER = (sys.executable, "-m", "rdzv_server", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0")
 
 
@@ -139,7 +141,6 @@ def test_a_full_disk_at_the_start(processes, tmp_path, small_disk):
     assert "No space left" in refusal(processes, tmp_path / "disk/state", prefix)
 
 
-@pytest.mark.slow
 def test_a_full_disk_holds_writes_up_and_loses_nothing(processes, tmp_path, small_disk, background):
     prefix, disk = small_disk
 
