@@ -24,7 +24,12 @@ def hello(job, rank, size):
     return pb.ClientMessage(hello=pb.Hello(member_id=secrets.token_bytes(16), join=join))
 
 
-def test_each_pass_through_the_queue_gives_one_batch_in_the_order_of_asking():
+@pytest.mark.parametrize(
+    ("seconds_a_pass", "batches"),
+    [(0, [16, 16, 16, 15, 16, 16, 4]), (1 / 32, [16, 38, 39, 6])],
+    ids=["idle server", "busy server"],
+)
+def test_each_pass_gives_one_batch_in_the_order_of_asking(seconds_a_pass, batches):
     async def scenario():
         passes = [[]]
 
@@ -37,13 +42,13 @@ def test_each_pass_through_the_queue_gives_one_batch_in_the_order_of_asking():
                 await turn
             passes[-1].append(number)
 
-        turns = Turns(worked_off)
+        turns = Turns(worked_off, clock=lambda: len(passes) * seconds_a_pass)
         tasks = [asyncio.create_task(handle(number)) for number in range(100)]
         await asyncio.sleep(0)
         tasks[50].cancel()
         await asyncio.wait(tasks)
         assert [number for batch in passes for number in batch] == [*range(50), *range(51, 100)]
-        assert [len(batch) for batch in passes] == [16, 16, 16, 15, 16, 16, 4]
+        assert [len(batch) for batch in passes] == batches
 
     asyncio.run(scenario())
 

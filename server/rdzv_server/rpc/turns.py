@@ -7,6 +7,7 @@ then waits for the taking alone.
 """
 
 import asyncio
+import time
 import weakref
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -14,14 +15,19 @@ from collections.abc import Awaitable, Callable
 import grpc
 
 _BATCH = 16  # gRPC accepts one new stream in each pass through the queue, so a pass must be short.
+# On a busy server passes are slow, so batches grow to keep up this many turns a second. A roll call
+# needs 1,000 to finish while its first answers still count.
+_LEAST_RATE, _LARGEST_BATCH = 1250, 256
 _SMALL = 256  # A message from or to each member of such a job takes under a tenth of a second.
 
 
 class Turns:
     """One job's, shared by its streams."""
 
-    def __init__(self, worked_off: Callable[[], Awaitable[None]]) -> None:
-        self._worked_off = worked_off
+    def __init__(
+        self, worked_off: Callable[[], Awaitable[None]], clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._worked_off, self._clock = worked_off, clock
         self._left = _BATCH
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._giving: asyncio.Task[None] | None = None
@@ -36,14 +42,17 @@ class Turns:
         return self._waiting[-1]
 
     async def _give(self) -> None:
+        gave = self._clock()
         while self._waiting:
             await self._worked_off()
-            count = min(_BATCH, len(self._waiting))
+            now = self._clock()
+            due = min(int((now - gave) * _LEAST_RATE), _LARGEST_BATCH)
+            count, gave = min(max(_BATCH, due), len(self._waiting)), now
             for _ in range(count):
                 if not (turn := self._waiting.popleft()).cancelled():
                     turn.set_result(None)
             await asyncio.sleep(0)  # So that what this batch causes is ahead of the next marker.
-        self._left, self._giving = _BATCH - count, None
+        self._left, self._giving = max(0, _BATCH - count), None
 
 
 class AllTurns:
