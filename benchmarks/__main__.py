@@ -30,7 +30,9 @@ def main():
     rows = []
     for name in arguments.names or NAMES:
         print(f"Running {name} ...", file=sys.stderr, flush=True)
-        rows += importlib.import_module(f"benchmarks.{name}").run(arguments.quick)
+        part = importlib.import_module(f"benchmarks.{name}").run(arguments.quick)
+        print(table(part), file=sys.stderr, flush=True)  # In case a later part fails.
+        rows += part
     print(table(rows))
 
 
