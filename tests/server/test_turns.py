@@ -16,7 +16,7 @@ from rdzv_server.core import Limits, Timing
 from rdzv_server.engine import Engine
 from rdzv_server.journal import open_journal
 from rdzv_server.rpc.stream import Stream
-from rdzv_server.rpc.turns import AllTurns, Turns
+from rdzv_server.rpc.turns import Pacer
 
 
 def hello(job, rank, size):
@@ -24,41 +24,55 @@ def hello(job, rank, size):
     return pb.ClientMessage(hello=pb.Hello(member_id=secrets.token_bytes(16), join=join))
 
 
+class CountedPacer(Pacer):
+    def __init__(self, seconds_a_pass):
+        super().__init__()
+        self.passes, self._seconds_a_pass = [[]], seconds_a_pass
+
+    def now(self):
+        return len(self.passes) * self._seconds_a_pass
+
+    async def worked_off(self):
+        await super().worked_off()
+        self.passes.append([])
+
+
 @pytest.mark.parametrize(
-    ("seconds_a_pass", "batches"),
-    [(0, [16, 16, 16, 15, 16, 16, 4]), (1 / 32, [16, 38, 39, 6])],
-    ids=["idle server", "busy server"],
+    ("small_job_joins", "seconds_a_pass", "batches"),
+    [
+        (False, 0, [16, 127, 56]),
+        (True, 0, [16, 16, 16, 15, *[16] * 8, 8]),
+        (True, 1 / 32, [16, 38, 39, 39, 39, 28]),
+    ],
+    ids=["alone", "beside small jobs", "on a busy server"],
 )
-def test_each_pass_gives_one_batch_in_the_order_of_asking(seconds_a_pass, batches):
+def test_a_pass_gives_one_batch_in_the_order_of_asking(small_job_joins, seconds_a_pass, batches):
     async def scenario():
-        passes = [[]]
-
-        async def worked_off():
-            passes.append([])
-            await asyncio.sleep(0)
-
         async def handle(number):
             if turn := turns.take():
                 await turn
-            passes[-1].append(number)
+            pacer.passes[-1].append(number)
 
-        turns = Turns(worked_off, clock=lambda: len(passes) * seconds_a_pass)
-        tasks = [asyncio.create_task(handle(number)) for number in range(100)]
+        pacer = CountedPacer(seconds_a_pass)
+        turns = pacer.attach("large", 1000)
+        if small_job_joins:
+            assert pacer.attach("small", 8) is None
+        tasks = [asyncio.create_task(handle(number)) for number in range(200)]
         await asyncio.sleep(0)
         tasks[50].cancel()
         await asyncio.wait(tasks)
-        assert [number for batch in passes for number in batch] == [*range(50), *range(51, 100)]
-        assert [len(batch) for batch in passes] == batches
+        return pacer.passes
 
-    asyncio.run(scenario())
+    passes = asyncio.run(scenario())
+    assert [number for batch in passes for number in batch] == [*range(50), *range(51, 200)]
+    assert [len(batch) for batch in passes] == batches
 
 
-def test_jobs_have_turns_of_their_own_and_small_ones_need_none():
+def test_each_large_job_has_turns_of_its_own():
     async def scenario():
-        all_turns = AllTurns()
-        first, second = all_turns.of("first", 1000), all_turns.of("second", 1000)
-        assert all_turns.of("first", 1000) is first
-        assert all_turns.of("small", 8) is None
+        pacer = Pacer()
+        first, second = pacer.attach("first", 1000), pacer.attach("second", 1000)
+        assert pacer.attach("first", 1000) is first
         waiting = [first.take() for _ in range(1000)]
         assert second.take() is None
         await asyncio.wait_for(waiting[-1], 60)

@@ -11,7 +11,7 @@ from rdzv_server.engine import Engine
 from rdzv_server.rpc.files import Files
 from rdzv_server.rpc.gate import Call, Gate
 from rdzv_server.rpc.stream import Refusal, Stream
-from rdzv_server.rpc.turns import AllTurns
+from rdzv_server.rpc.turns import Pacer
 
 _SERVICE = "rdzv.v1.Rendezvous"
 _MUTE_STREAMS = 4096  # Beyond this many that have said nothing, the oldest makes way.
@@ -21,7 +21,7 @@ class MemberService:
     def __init__(self, engine: Engine, gate: Gate, files: Files) -> None:
         self._engine, self._gate, self._files = engine, gate, files
         self._mute: dict[Stream, None] = {}
-        self._turns = AllTurns()
+        self._pacer = Pacer()
 
     def add_to(self, server: grpc.aio.Server) -> None:
         # No serializers: the core parses, and builds its messages from pieces encoded once.
@@ -45,7 +45,8 @@ class MemberService:
             if text := denial(hello):
                 return Error.AUTH, text
             join = hello.join
-            stream.turns = self._turns.of(join.job, max(join.world_size, join.elastic.max_size))
+            size = max(join.world_size, join.elastic.max_size)
+            stream.turns = self._pacer.attach(join.job, size)
             if hello.generation or join.world_size > self._engine.limits.world_size:
                 return None
             return (Error.LIMIT, text) if (text := self._files.refusal(join)) else None

@@ -7,28 +7,29 @@ then waits for the taking alone.
 """
 
 import asyncio
+import math
 import time
 import weakref
 from collections import deque
-from collections.abc import Awaitable, Callable
 
 import grpc
 
-_BATCH = 16  # gRPC accepts one new stream in each pass through the queue, so a pass must be short.
+_SMALL = 256  # A message from or to each member of such a job takes under a tenth of a second.
+_BATCH = 128
+# gRPC accepts one new stream in each pass through the queue. So for a while after a small job's
+# member has attached, batches are short.
+_SHORT_BATCH, _SHORT_FOR = 16, 2.0
 # On a busy server passes are slow, so batches grow to keep up this many turns a second. A roll call
 # needs 1,000 to finish while its first answers still count.
 _LEAST_RATE, _LARGEST_BATCH = 1250, 256
-_SMALL = 256  # A message from or to each member of such a job takes under a tenth of a second.
 
 
 class Turns:
     """One job's, shared by its streams."""
 
-    def __init__(
-        self, worked_off: Callable[[], Awaitable[None]], clock: Callable[[], float] = time.monotonic
-    ) -> None:
-        self._worked_off, self._clock = worked_off, clock
-        self._left = _BATCH
+    def __init__(self, pacer: "Pacer") -> None:
+        self._pacer = pacer
+        self._left = _SHORT_BATCH
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._giving: asyncio.Task[None] | None = None
 
@@ -42,30 +43,39 @@ class Turns:
         return self._waiting[-1]
 
     async def _give(self) -> None:
-        gave = self._clock()
+        pacer, gave = self._pacer, self._pacer.now()
         while self._waiting:
-            await self._worked_off()
-            now = self._clock()
-            due = min(int((now - gave) * _LEAST_RATE), _LARGEST_BATCH)
-            count, gave = min(max(_BATCH, due), len(self._waiting)), now
-            for _ in range(count):
+            await pacer.worked_off()
+            left, gave = pacer.batch(since=gave), pacer.now()
+            while left and self._waiting:
+                left -= 1
                 if not (turn := self._waiting.popleft()).cancelled():
                     turn.set_result(None)
             await asyncio.sleep(0)  # So that what this batch causes is ahead of the next marker.
-        self._left, self._giving = max(0, _BATCH - count), None
+        self._left, self._giving = left, None
 
 
-class AllTurns:
+class Pacer:
     def __init__(self) -> None:
         self._by_job: weakref.WeakValueDictionary[str, Turns] = weakref.WeakValueDictionary()
+        self._small_attached = -math.inf
         self._idle = grpc.aio.insecure_channel("unix:/dev/null")  # It is never connected.
 
-    def of(self, job: str, size: int) -> Turns | None:
-        """None for a job that is too small for a burst."""
-        if size <= _SMALL:
-            return None
-        return self._by_job.setdefault(job, Turns(self._worked_off))
+    def attach(self, job: str, size: int) -> Turns | None:
+        """For a new stream. None if its job is too small for a burst."""
+        if size > _SMALL:
+            return self._by_job.setdefault(job, Turns(self))
+        self._small_attached = self.now()
+        return None
 
-    async def _worked_off(self) -> None:
+    def now(self) -> float:
+        return time.monotonic()
+
+    def batch(self, since: float) -> int:
+        now = self.now()
+        usual = _SHORT_BATCH if now < self._small_attached + _SHORT_FOR else _BATCH
+        return min(max(usual, int((now - since) * _LEAST_RATE)), _LARGEST_BATCH)
+
+    async def worked_off(self) -> None:
         # The state differs already, so this does nothing but send a marker through the queue.
         await self._idle.wait_for_state_change(grpc.ChannelConnectivity.READY)
