@@ -1,4 +1,4 @@
-"""A `set` whose reply waits for the other ranks' keys. The core alone, so time stands still."""
+"""Reading ahead, at its worst moments. The core alone, so time stands still."""
 
 import pytest
 
@@ -9,12 +9,23 @@ from rdzv_server.core import Core, Limits, Link, Timing
 
 class Job:
     def __init__(self, size):
-        self.now, self.core, self.links = 0.0, Core(Timing(), Limits()), {}
-        self.core.promote(self.now, 0.0, 1, "state")
-        joins = (pb.Join(job="job", rank=rank, world_size=size) for rank in range(size))
-        self.ranks = [Session(join) for join in joins]
-        for session in self.ranks:
+        self.now, self.disk = 0.0, []
+        self.start_server()
+        self.ranks = self.launch(size)
+
+    def start_server(self):
+        """A restart goes unnoticed by every session, until it is connected again."""
+        self.core, self.links = Core(Timing(), Limits()), {}
+        self.core.replay(self.disk, len(self.disk))
+        self.core.promote(self.now, 0.0, len(self.disk), "state")
+        self.settle()
+
+    def launch(self, size):
+        joins = (pb.Join(job="job", rank=r, world_size=size, takeover=True) for r in range(size))
+        sessions = [Session(join) for join in joins]
+        for session in sessions:
             self.connect(session)
+        return sessions
 
     def connect(self, session):
         self.links[session] = Link()
@@ -29,6 +40,7 @@ class Job:
                 if (data := session.outgoing(self.now)) is not None:
                     self.core.receive(link, data)
             if taken := self.core.take_entry():
+                self.disk.append(taken[1])
                 self.core.committed(taken[0])
             for session, link in self.links.items():
                 if link.ready:
@@ -103,3 +115,38 @@ def test_on_a_new_stream_it_is_answered_and_not_applied_again(job):
     assert succeeded(call)
     job.settle(0.01)
     assert job.call(0, get=pb.Keys(keys=[b"addr/0"])).reply.values == [b"host0!"]
+
+
+@pytest.fixture
+def cut_off_reader(job):
+    for rank in range(3):
+        job.publish(rank)
+    del job.links[job.ranks[2]]
+
+
+def test_a_restart_does_not_cut_short_the_recall_of_an_overwrite(job, cut_off_reader):
+    call = job.call(0, set=pb.Pairs(keys=[b"addr/0"], values=[b"moved"]))
+    job.start_server()
+    job.connect(job.ranks[0])
+    job.connect(job.ranks[1])
+    assert job.borrowed(2)[0] == b"host0" and call.reply is None
+    job.settle(1.01)
+    assert job.borrowed(2)[0] is None and succeeded(call)
+
+
+def test_a_restart_does_not_cut_short_the_recall_of_a_fence(job, cut_off_reader):
+    (successor,) = job.launch(1)
+    job.start_server()
+    job.connect(successor)
+    assert job.borrowed(2)[0] == b"host0" and successor.sealed is None
+    job.settle(1.01)
+    assert job.borrowed(2)[0] is None and successor.sealed.generation == 2
+
+
+def test_after_a_restart_calls_wait_only_until_everybody_is_back(job):
+    job.ranks = job.launch(2)
+    job.start_server()
+    job.connect(job.ranks[0])
+    call = job.call(0, add=pb.Add(key=b"n", amount=1))
+    job.connect(job.ranks[1])
+    assert succeeded(call)

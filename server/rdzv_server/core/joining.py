@@ -124,6 +124,8 @@ def _resume(ctx: Context, link: Link, member: Member, message: pb.Hello) -> None
         return
     if (cause := member.generation.summary.cause).kind == Cause.STATE_LOST:
         raise RefusedError(Error.STATE_LOST, cause.summary)
+    if message.generation:
+        loans.seal_was_told(ctx, member.generation.job)
     if old := _unseat(ctx, member):
         _hang_up(ctx, old)
     if member.generation.running:

@@ -6,7 +6,8 @@
 - Changing a lent value, or fencing the generation, recalls every lease. The job's messages are
   held until each borrower has answered or its lease has run out, so nobody can learn of the change
   while somebody could still read the old value.
-- A server that has just started assumes that every member borrowed everything.
+- A server that has just started recalls from every member, and waits out the leases of the
+  generation before: it may have stopped between the commit of a change and the end of its recall.
 """
 
 import itertools
@@ -54,8 +55,6 @@ def changed(ctx: Context, generation: Generation, key: bytes) -> None:
         family.keys.pop(key, None)
         if not family.keys:
             del loans.families[name]
-    if loans.inherited:
-        recall(ctx, generation)
 
 
 def _scan(ctx: Context, link: Link, name: bytes, serial: int) -> Scan:
@@ -123,17 +122,24 @@ def _next_entries(generation: Generation, family: Family, scan: Scan) -> wire.Pa
 
 
 def inherit(ctx: Context, generation: Generation) -> None:
-    loans = generation.loans
-    loans.inherited = True
-    loans.borrowers = dict.fromkeys(generation.members, ctx.now + READ_LEASE)
+    loans, job, until = generation.loans, generation.job, ctx.now + READ_LEASE
+    loans.borrowers = dict.fromkeys(generation.members, until)
     for member in generation.left:
         del loans.borrowers[member]
+    if job.history and generation.members:
+        job.recalls[None] = (0, until)
+    recall(ctx, generation)
+
+
+def seal_was_told(ctx: Context, job: Job) -> None:
+    """A member knows of its seal, so the recall from the generation before had ended."""
+    if job.recalls.pop(None, None):
+        ctx.outbox.release(job)
 
 
 def recall(ctx: Context, generation: Generation) -> None:
     loans, job = generation.loans, generation.job
     loans.serial += 1
-    loans.inherited = False
     message = wire.message(recall=loans.serial)
     for member, until in loans.borrowers.items():
         if until > ctx.now:

@@ -178,7 +178,6 @@ class Loans:
     families: dict[bytes, Family] = field(default_factory=dict)
     changing: set[bytes] = field(default_factory=set)  # Families that are not worth lending.
     borrowers: dict[Member, float] = field(default_factory=dict)  # To the end of the read lease.
-    inherited: bool = False  # Another server may have lent any key.
 
 
 @dataclass(eq=False, slots=True)
@@ -246,5 +245,6 @@ class Job:
     idle_since: float = 0.0
     # What its messages wait for: see outbox.py.
     commit: int = 0
-    recalls: dict[Member, tuple[int, float]] = field(default_factory=dict)  # Serial and expiry.
+    # To a serial and an expiry. None stands for the generation before, after a restart.
+    recalls: dict[Member | None, tuple[int, float]] = field(default_factory=dict)
     held: deque[tuple[int, Link, list[bytes], bool]] = field(default_factory=deque)
