@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import resource
 import socket
 
@@ -105,8 +106,11 @@ class FewFiles:
 def test_the_file_limit_is_raised_and_named(processes):
     server = FewFiles(processes)
     assert resource.prlimit(server.child.pid, resource.RLIMIT_NOFILE) == (128, 128)
-    with pytest.raises(rdzv.LimitError, match=r"limit of 128 open files.*world of 100.*ulimit"):
+    with pytest.raises(
+        rdzv.LimitError, match=r"limit of 128 open files.*world of 100.*ulimit"
+    ) as e:
         rdzv.join(server.endpoint, "large", 0, 100, timeout=60)
+    room = int(re.search(r"room for (\d+) members", str(e.value))[1])
 
     with contextlib.ExitStack() as stack:
         groups = []
@@ -114,7 +118,7 @@ def test_the_file_limit_is_raised_and_named(processes):
             for number in range(128):
                 group = rdzv.join(server.endpoint, f"job-{number}", 0, 1, timeout=60)
                 groups.append(stack.enter_context(group))
-        assert len(groups) > 32
+        assert len(groups) >= room > 32
         assert "ERROR The server's limit of 128 open files is reached" in server.child.err
         server.crowd(stack, 100)  # More than there is room for.
         until(lambda: server.open_files() > 88, "the server to take all that it may")

@@ -13,6 +13,7 @@ from rdzv_proto.v1 import member_pb2 as pb
 log = logging.getLogger("rdzv")
 
 _RESERVE = 512  # Kept from joiners: for the journal, the HTTP port and members that reconnect.
+_OWN = 32  # An idle server has about 24 open.
 _LOOK_EVERY = 1.0
 _OPEN = "/proc/self/fd"
 _REMEDY = "Raise its hard limit (`ulimit -Hn`, or LimitNOFILE= under systemd) and restart it."
@@ -26,9 +27,9 @@ class Files:
         soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         self.limit = 2**30 if soft == resource.RLIM_INFINITY else soft
         reserve = min(_RESERVE, self.limit // 2)
-        self.members = self.limit - reserve
         self.connections = self.limit - reserve * 5 // 8
-        self._most = self.members + reserve // 8  # With the server's own files.
+        self._most = self.limit - reserve * 7 // 8  # With the server's own files.
+        self.members = max(0, self._most - max(reserve // 8, _OWN))
         self._named = f"The server's limit of {self.limit} open files"
         self._reached = f"{self._named} is reached, so nobody can join. {_REMEDY}"
         self._full = False
