@@ -139,3 +139,9 @@ def test_ctrl_c_ends_a_join_and_gives_up_its_place(server, puppet):
     assert joiner.result().startswith("KeyboardInterrupt")
     server.await_joiners(0)
     assert joiner.join(server.endpoint, 0, 1).result() == 1
+
+
+def test_the_log_says_when_a_gathering_is_given_up(server):
+    with pytest.raises(rdzv.WaitTimeoutError):
+        server.join(0, 2, timeout=1)
+    server.child.expect("job is no longer gathering with world size 2")

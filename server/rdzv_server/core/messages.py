@@ -4,7 +4,7 @@ from collections.abc import Callable, MutableSequence, Sequence, Sized
 from typing import Any
 
 from rdzv_proto import limits
-from rdzv_proto.text import size
+from rdzv_proto.text import printable, size
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.types_pb2 import Error, Inspection, Progress
 from rdzv_server.core import (
@@ -193,6 +193,10 @@ def release(ctx: Context, link: Link) -> None:
     if (joiner := link.joiner) is not None:
         sealing.remove(ctx, joiner)
         sealing.review(ctx, joiner.gathering)
+        if not (gathering := joiner.gathering).joiners:
+            name, terms = printable(gathering.job.name), words.terms(gathering.terms)
+            text = f"{name} is no longer gathering with {terms}: its last joiner has gone."
+            ctx.log("abandoned", gathering.job, text)
     if (member := link.member) is not None:
         link.member = None
         generation = member.generation
