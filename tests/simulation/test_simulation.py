@@ -27,7 +27,9 @@ def test_the_promises_hold(first):
 
 
 @pytest.mark.parametrize(
-    "seed", [3587, 15001], ids=["nodes re-form together", "reply before resend"]
+    "seed",
+    [3587, 15001, 25992],
+    ids=["nodes re-form together", "reply before resend", "a close while the server is behind"],
 )
 def test_rare_schedules_that_broke_a_promise(seed):
     World(seed).run()

@@ -21,9 +21,8 @@ _WITNESSES = 2  # Probed in turn beside the member last heard, which may have st
 
 def _step(ctx: Context, generation: Generation) -> float:
     """How far the contact clock would move if a member were heard now."""
-    if ctx.now < ctx.behind_until:
-        return 0.0
-    return min(ctx.now - generation.contact, 2 * ctx.timing.reconnect_grace / _PROBES_PER_GRACE)
+    elapsed = max(0.0, ctx.now - max(generation.contact, ctx.behind_until))
+    return min(elapsed, 2 * ctx.timing.reconnect_grace / _PROBES_PER_GRACE)
 
 
 def heard(ctx: Context, member: Member) -> None:
