@@ -4,16 +4,19 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test quick lint bench chaos simulate twin torch-range surface proto proto-check
+.PHONY: demo test test-long quick lint bench chaos simulate twin torch-range surface proto proto-check
 
 demo: $(VENV)/.demo  ## Kill a rank, read the error, run again.
 	$(BIN)/rdzv demo
 
-test: $(VENV)/.dev  ## Every test. Those that need a missing program skip, and say which.
-	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+test: $(VENV)/.dev  ## All but the long tests. Those that need a missing program skip, and say which.
+	$(BIN)/pytest -n 4 --dist worksteal -m "not long" $(ARGS)
+
+test-long: $(VENV)/.dev  ## The tests that take too long for `make test`.
+	$(BIN)/pytest -n 2 --dist worksteal -m long $(ARGS)
 
 quick: $(VENV)/.dev  ## The inner loop: under a minute.
-	$(BIN)/pytest -n 4 --dist worksteal -q -m "not slow" --ignore tests/security --ignore tests/monitoring $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal -q -m "not slow and not long" --ignore tests/security --ignore tests/monitoring $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

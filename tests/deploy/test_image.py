@@ -14,7 +14,7 @@ import pytest
 from tests.support import namespaces, program
 from tests.support.processes import ROOT, environment
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
 
 SUITE, SUITE_PYTHON = "bookworm", "3.11"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rdzv-tests"
