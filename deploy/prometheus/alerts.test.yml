@@ -240,3 +240,57 @@ tests:
             exp_annotations:
               summary: Commits on a take 250ms on average.
               runbook: "Every write waits for a commit. Move the state to a local SSD that checkpoints do not share, or check etcd's disks."
+
+  - name: limits that are nearly used up, open files among them
+    interval: 1m
+    input_series:
+      - series: rdzv_limit_used_ratio{job="rdzv", instance="a", limit="disk"}
+        values: 0.5 0.85 0.85 0.2
+      - series: rdzv_limit_used_ratio{job="rdzv", instance="a", limit="jobs"}
+        values: 0.7x3
+      - series: process_open_fds{job="rdzv", instance="a"}
+        values: 10 900 900 10
+      - series: process_max_fds{job="rdzv", instance="a"}
+        values: 1000x3
+    alert_rule_test:
+      - {eval_time: 1m, alertname: RdzvNearLimit, exp_alerts: []}
+      - eval_time: 2m
+        alertname: RdzvNearLimit
+        exp_alerts:
+          - exp_labels: {job: rdzv, instance: a, limit: disk, severity: warning}
+            exp_annotations:
+              summary: a has used 85% of its limit disk.
+              runbook: "The server's log names the limit and the largest job. Raise the limit, free some disk, or `rdzv abort` that job."
+          - exp_labels: {job: rdzv, instance: a, limit: open_files, severity: warning}
+            exp_annotations:
+              summary: a has used 90% of its limit open_files.
+              runbook: "The server's log names the limit and the largest job. Raise the limit, free some disk, or `rdzv abort` that job."
+      - {eval_time: 3m, alertname: RdzvNearLimit, exp_alerts: []}
+
+  - name: a refusal at a limit, and a state that was written anew
+    interval: 1m
+    input_series:
+      - series: rdzv_errors_total{job="rdzv", instance="a", code="limit"}
+        values: 0 0 1x20
+      - series: rdzv_errors_total{job="rdzv", instance="a", code="timeout"}
+        values: 0+1x22
+      - series: rdzv_journal_rewrites_total{job="rdzv", instance="a"}
+        values: 0 0 1x20
+    alert_rule_test:
+      - {eval_time: 1m, alertname: RdzvLimitReached, exp_alerts: []}
+      - {eval_time: 1m, alertname: RdzvStateRewritten, exp_alerts: []}
+      - eval_time: 2m
+        alertname: RdzvLimitReached
+        exp_alerts:
+          - exp_labels: {job: rdzv, instance: a, code: limit, severity: warning}
+            exp_annotations:
+              summary: a has refused calls or joins at a limit.
+              runbook: "Each error names its limit, and so does a warning in the server's log. Raise that limit, or make the job store less."
+      - eval_time: 2m
+        alertname: RdzvStateRewritten
+        exp_alerts:
+          - exp_labels: {job: rdzv, instance: a, severity: warning}
+            exp_annotations:
+              summary: a had to write its state anew.
+              runbook: "The server's log says why. Keep cleaners and other programs out of the state folder, and keep room on its disk."
+      - {eval_time: 15m, alertname: RdzvLimitReached, exp_alerts: []}

@@ -117,3 +117,30 @@ groups:
         annotations:
           summary: "Commits on {{ $labels.instance }} take {{ $value | humanizeDuration }} on average."
           runbook: "Every write waits for a commit. Move the state to a local SSD that checkpoints do not share, or check etcd's disks."
+
+      - alert: RdzvNearLimit
+        expr: >-
+          rdzv_limit_used_ratio > 0.8
+          or label_replace(process_open_fds{job=~".*rdzv.*"} / process_max_fds > 0.8, "limit", "open_files", "", "")
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has used {{ $value | humanizePercentage }} of its limit {{ $labels.limit }}."
+          runbook: "The server's log names the limit and the largest job. Raise the limit, free some disk, or `rdzv abort` that job."
+
+      - alert: RdzvLimitReached
+        expr: increase(rdzv_errors_total{code="limit"}[10m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has refused calls or joins at a limit."
+          runbook: "Each error names its limit, and so does a warning in the server's log. Raise that limit, or make the job store less."
+
+      - alert: RdzvStateRewritten
+        expr: increase(rdzv_journal_rewrites_total[1h]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} had to write its state anew."
+          runbook: "The server's log says why. Keep cleaners and other programs out of the state folder, and keep room on its disk."

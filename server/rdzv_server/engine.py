@@ -6,6 +6,7 @@ stands by again.
 """
 
 import asyncio
+import gc
 import logging
 import secrets
 import time
@@ -15,6 +16,7 @@ from typing import Protocol
 
 from google.protobuf.message import DecodeError
 
+from rdzv_server.committer import Committer
 from rdzv_server.core import Core, DamagedError, Event, Limits, Link, Ready, Timing
 from rdzv_server.journal import DeposedError, Journal, JournalError, StuckError, Tail
 from rdzv_server.journal_writer import JournalWriter
@@ -24,8 +26,7 @@ log = logging.getLogger("rdzv")
 _TICK = 0.1  # How often the server checks its own lateness and its hold on the journal.
 _LATE = 0.25  # With its loop this late, it may have members' messages that it has not read.
 _PAUSED = 1.0  # With no step for this long, it was not running at all.
-_RETRY = 0.2  # Between attempts at a stuck journal, and looks at one that another server holds.
-_REMIND = 1.0  # How often those who wait for a stuck journal are told why.
+_RETRY = 0.2  # Between looks at a journal that is stuck, or that another server holds.
 
 
 class Stream(Protocol):
@@ -67,7 +68,7 @@ class Engine:
         self._dirty = asyncio.Event()
         self._ticked = asyncio.Event()
         self._timer: tuple[float, asyncio.TimerHandle] | None = None
-        self._ended = False  # Since the last commit, a generation's keys may have been dropped.
+        self._forgot = False  # A state that it held may still take memory.
 
     def step(self) -> "Engine":
         """Every change to the core happens inside `with engine.step() as core`, with no `await`."""
@@ -81,7 +82,7 @@ class Engine:
         return self.core
 
     def __exit__(self, *_: object) -> None:
-        self._handle(self.core.ready(save=False))
+        self.handle(self.core.ready(save=False))
 
     def serving(self) -> bool:
         return self.active and self.core.damage is None and self.journal.sure()
@@ -116,7 +117,7 @@ class Engine:
         while not acquired:
             try:
                 acquired = await self.writer.acquire(wait)
-                self._follow(await self.writer.load(self.core.durable))
+                await self._follow()
                 level, reason = logging.INFO, "it is standing by, while another server is active"
             except (StuckError, DeposedError) as error:
                 acquired, level, reason = False, logging.WARNING, f"it is standing by ({error})"
@@ -127,29 +128,57 @@ class Engine:
                 self.idle_reason, wait = reason, _RETRY
                 self.settled.set()
 
-    def _follow(self, tail: Tail) -> None:
+    async def _follow(self) -> None:
+        tail = await self.writer.load(self.core.durable)
         if tail.from_scratch:
-            self.core = Core(self.timing, self.limits, previous=self.core)
+            self._forget()
         try:
-            self.core.replay(tail.entries, tail.commit)
+            await self._replay(tail)
+        except Exception as error:
+            self._forget()  # It has a part of the tail.
+            if tail.from_scratch or not isinstance(error, JournalError):
+                raise
+            # Damage, or another history: a backup was restored. Reading it all tells which.
+            await self._follow()
+
+    async def _replay(self, tail: Tail) -> None:
+        core, before = self.core, self.core.durable
+        try:
+            async for entries in self.writer.read(tail):
+                if self._forgot:  # An earlier state has cycles, and must not stay beside this one.
+                    self._forgot = False
+                    gc.unfreeze()
+                    gc.collect()
+                core.replay(entries, before)
         except (DecodeError, LookupError, ValueError) as error:
             raise JournalError(
                 f"The state is damaged: its records do not fit together ({error!r}). "
                 "Restore it from a backup, or start on an empty one."
             ) from None
+        except MemoryError:
+            raise JournalError(
+                f"The state in {self.journal} does not fit in this server's memory. Nothing was "
+                "changed. Give it as much as the server that wrote the state had."
+            ) from None
+        core.replay([], tail.commit)
+
+    def _forget(self) -> None:
+        self._forgot |= bool(self.core.state_id)
+        self.core = Core(self.timing, self.limits, previous=self.core)
 
     async def _serve(self) -> None:
         new = not self.core.state_id
         self.core.promote(time.monotonic(), time.time(), secrets.randbits(64), str(uuid.uuid4()))
-        self.writer.begin(self.core.stored_bytes())
-        await self._commit()
+        committer = Committer(self)
+        await committer.commit()
         self.active = True
         for callback in self.on_active:
             callback()
         self.settled.set()
         holding = "which is new" if new else f"with {len(self.core.job_names())} jobs"
         log.info("Active on state %s in %s, %s.", self.core.state_id, self.journal, holding)
-        tasks = [asyncio.create_task(work) for work in (self._keep_committing(), self._watch())]
+        work = committer.run(self._dirty), self._watch(committer)
+        tasks = [asyncio.create_task(each) for each in work]
         try:
             await asyncio.gather(*tasks)
         finally:
@@ -161,14 +190,14 @@ class Engine:
         streams, self.streams = self.streams, {}
         for stream in streams.values():
             stream.drop()
-        self.core = Core(self.timing, self.limits, previous=self.core)
+        self._forget()
         self._wake_confirmers()
 
     def _wake_confirmers(self) -> None:
         self._ticked.set()
         self._ticked.clear()
 
-    async def _watch(self) -> None:
+    async def _watch(self, committer: Committer) -> None:
         while True:
             before = time.monotonic()
             await asyncio.sleep(_TICK)
@@ -186,13 +215,15 @@ class Engine:
                 self.core.fell_behind(until=now + min(2 * lag, self.timing.reconnect_grace))
             with self.step() as core:
                 core.set_time_of_day(time.time())
+            if committer.check_is_due():
+                self._dirty.set()
 
     def _on_timer(self) -> None:
         self._timer = None
         with self.step():
             pass
 
-    def _handle(self, ready: Ready) -> None:
+    def handle(self, ready: Ready) -> None:
         for link in ready.links:
             if stream := self.streams.get(link):
                 stream.wake()
@@ -214,52 +245,3 @@ class Engine:
         if event.kind == "ask":
             self.ask_why(event.job)
         self.observer.happened(event)
-        self._ended |= event.kind in ("sealed", "ended", "emptied", "collected")
-
-    async def _keep_committing(self) -> None:
-        while True:
-            await self._dirty.wait()
-            self._dirty.clear()
-            await self._commit()
-
-    async def _commit(self) -> None:
-        """One commit covers everything that came while the one before was being written."""
-        ready = self.core.ready(save=True)
-        self._handle(ready)
-        if (entry := ready.entry) is None:
-            return
-        snapshot = self.core.snapshot() if self.active and self._snapshot_due(entry) else None
-        started = time.monotonic()
-        await self._append(ready.commit, entry)
-        self.observer.committed(time.monotonic() - started, len(entry))
-        with self.step() as core:
-            core.committed(ready.commit)
-        if snapshot is not None:
-            await self.writer.snapshot(ready.commit, snapshot, self.core.stored_bytes())
-
-    async def _append(self, commit: int, entry: bytes) -> None:
-        reminded = 0.0
-        while True:
-            try:
-                await self.writer.append(commit, entry)
-                break
-            except StuckError as error:
-                if not self.stuck:
-                    log.error("%s Writes wait until it can.", error)
-                self.stuck = str(error)
-            if not self.active:
-                self.idle_reason = f"it cannot start ({self.stuck})"
-                self.settled.set()
-            elif time.monotonic() - reminded >= _REMIND:
-                reminded = time.monotonic()
-                with self.step() as core:
-                    core.journal_stuck(self.stuck)
-            await asyncio.sleep(_RETRY)
-        if self.stuck:
-            log.info("The journal takes writes again.")
-            self.stuck = ""
-
-    def _snapshot_due(self, entry: bytes) -> bool:
-        ended, self._ended = self._ended, False
-        stale = ended and self.writer.snapshot_is_stale(self.core.stored_bytes)
-        return stale or self.writer.log_is_full_with(entry)

@@ -1,9 +1,15 @@
-"""Makes a journal's blocking calls for the event loop, and says when a snapshot is due."""
+"""Makes a journal's blocking calls for the event loop, and decides when to work on a snapshot.
+
+A snapshot is written in short steps between commits, so no write waits for the whole of it. After
+each commit it advances by at least that commit's size, so the log cannot outrun it.
+"""
 
 import asyncio
+import itertools
 import logging
+import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -14,70 +20,143 @@ T = TypeVar("T")
 
 _QUICK_COMMIT = 0.002  # Handing a commit to a thread costs nearly as much as a quick disk does,
 _QUICK_BYTES = 2**16  # so small ones are made on the loop for as long as they stay this quick.
-_SNAPSHOT_BYTES = 4 * 2**20  # The log may grow to this, or to the size of the state.
+_SNAPSHOT_BYTES = 4 * 2**20  # The log may grow to this, or to the size of the state,
+_SNAPSHOT_ENTRIES = 2**18  # and to this many entries, which bounds the time of a start.
 _ROW_COST = 32  # What an entry takes in a journal beyond its own bytes.
+_READ_BYTES = 2**18  # Of entries that are read at a time, each counting for 1 KiB or more.
+# At worst a journal holds two snapshots, the log between them, and what came during the second.
+_COPIES = 5
+_FIXED_BYTES = 8 * 2**20  # The shortest full log, and SQLite's write-ahead log.
+
+
+def _read_some(entries: Iterator[bytes]) -> list[bytes]:
+    batch, size = [], 0
+    while size < _READ_BYTES and (entry := next(entries, None)) is not None:
+        batch.append(entry)
+        size += max(len(entry), 2**10)
+    return batch
 
 
 class JournalWriter:
     def __init__(self, journal: Journal) -> None:
         self.bytes = 0  # Of the last snapshot and the log since.
+        self.rewrites = 0
         self._journal = journal
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="journal")
-        self._log_bytes = self._snapshot_of = 0
+        self._log_bytes = self._log_entries = self._snapshot_of = 0
         self._quick = False
+        self._capacity = math.inf
+        self._steps: Iterator[int] | None = None  # Of the snapshot that is being written.
+        self._owed = 0  # What the log has grown by since the last of those.
+        self._piece_bytes = 0
 
     async def _call(self, function: Callable[..., T], *args: object) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, function, *args)
 
+    async def close(self) -> None:
+        await self._call(self._journal.close)
+        self._thread.shutdown()
+
+    # Standing by.
+
     async def acquire(self, wait: float) -> bool:
+        self._steps = None
         return await self._call(self._journal.acquire, wait)
 
     async def load(self, after: int) -> Tail:
-        tail = await self._call(self._journal.load, after)
-        self.bytes = (0 if tail.from_scratch else self.bytes) + sum(map(len, tail.entries))
-        return tail
+        return await self._call(self._journal.load, after)
+
+    async def read(self, tail: Tail) -> AsyncIterator[list[bytes]]:
+        """A few entries at a time, so that loading takes little more memory than the state."""
+        if tail.from_scratch:
+            self.bytes = 0
+        entries = iter(tail.entries)
+        while batch := await self._call(_read_some, entries):
+            self.bytes += sum(map(len, batch))
+            yield batch
 
     def begin(self, state_bytes: int) -> None:
         """Before the first append: what is loaded beyond the state's size counts as log."""
         self._snapshot_of, self._log_bytes = state_bytes, max(0, self.bytes - state_bytes)
+
+    # The log.
 
     async def append(self, commit: int, entry: bytes) -> None:
         if self._quick and len(entry) <= _QUICK_BYTES:
             self._timed_append(commit, entry)
         else:
             await self._call(self._timed_append, commit, entry)
-        self._log_bytes += len(entry) + _ROW_COST
-        self.bytes += len(entry) + _ROW_COST
+        size = len(entry) + _ROW_COST
+        self.bytes += size
+        self._log_bytes += size
+        self._log_entries += 1
+        self._owed += size
 
     def _timed_append(self, commit: int, entry: bytes) -> None:
         self._quick, started = False, time.monotonic()
         self._journal.append(commit, entry)
         self._quick = self._journal.local and time.monotonic() - started < _QUICK_COMMIT
 
-    def log_is_full_with(self, entry: bytes) -> bool:
-        return self._log_bytes + len(entry) > max(_SNAPSHOT_BYTES, self._snapshot_of)
+    async def check(self) -> None:
+        await self._call(self._journal.check)
 
-    def snapshot_is_stale(self, state_bytes: Callable[[], int]) -> bool:
-        """Whether much of what the last one holds has ended since."""
-        spare = self._snapshot_of - _SNAPSHOT_BYTES
-        return spare > 0 and spare > 2 * state_bytes()
+    async def measure(self) -> float:
+        """The largest state for which the disk has room."""
+        self._capacity = (await self._call(self._journal.space)).capacity
+        return (self._capacity - _FIXED_BYTES) / _COPIES
 
-    async def snapshot(self, commit: int, pieces: Iterator[bytes], state_bytes: int) -> None:
-        size = 0
+    # Snapshots.
 
-        def counted() -> Iterator[bytes]:
-            nonlocal size
-            for piece in pieces:
-                size += len(piece)
-                yield piece
+    @property
+    def snapshotting(self) -> bool:
+        return self._steps is not None
 
-        self._log_bytes, self._snapshot_of = 0, state_bytes
+    def snapshot_due(self, entry: bytes, state_bytes: int) -> bool:
+        """Whether the log is full with this entry, or much of the last snapshot has ended since."""
+        if self.snapshotting or self.bytes + state_bytes > self._capacity:
+            return False
+        return (
+            self._log_bytes + len(entry) > max(_SNAPSHOT_BYTES, self._snapshot_of)
+            or self._log_entries >= _SNAPSHOT_ENTRIES
+            or self._snapshot_of - _SNAPSHOT_BYTES > 2 * state_bytes
+        )
+
+    def start_snapshot(self, commit: int, pieces: Iterable[bytes], state_bytes: int) -> None:
+        self._steps = self._journal.snapshot(commit, self._counted(pieces))
+        self._restart_log(state_bytes)
+
+    async def advance_snapshot(self) -> None:
+        if (steps := self._steps) is None:
+            return
+        owed, self._owed = self._owed, 0
         try:
-            await self._call(self._journal.snapshot, commit, counted())
-            self.bytes = size
+            if not await self._call(self._advance, steps, owed):
+                self._steps, self.bytes = None, self._piece_bytes + self._log_bytes
         except StuckError as error:
+            self._steps = None
             log.warning("No snapshot this time. %s", error)
 
-    async def close(self) -> None:
-        await self._call(self._journal.close)
-        self._thread.shutdown()
+    @staticmethod
+    def _advance(steps: Iterator[int], owed: int) -> bool:
+        """Returns whether there may be more to do."""
+        return any(done >= owed for done in itertools.accumulate(steps))
+
+    async def can_rewrite(self, state_bytes: int) -> bool:
+        return 1.1 * state_bytes < (await self._call(self._journal.space)).free
+
+    async def rewrite(self, commit: int, pieces: Iterable[bytes], state_bytes: int) -> None:
+        self._steps = None
+        await self._call(self._journal.rewrite, commit, self._counted(pieces))
+        self._restart_log(state_bytes)
+        self.bytes = self._piece_bytes
+        self.rewrites += 1
+
+    def _restart_log(self, state_bytes: int) -> None:
+        self._log_bytes = self._log_entries = self._owed = 0
+        self._snapshot_of = state_bytes
+
+    def _counted(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        self._piece_bytes = 0
+        for piece in pieces:
+            self._piece_bytes += len(piece)
+            yield piece

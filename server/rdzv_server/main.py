@@ -11,7 +11,7 @@ import click
 from rdzv_proto import limits, variables
 from rdzv_proto.address import Address, is_loopback, parse_address
 from rdzv_proto.text import parse_duration
-from rdzv_server import logs
+from rdzv_server import logs, memory
 from rdzv_server.access import AccessError, Guard, Tls, load_tls
 from rdzv_server.core import Limits, Timing
 from rdzv_server.journal import JournalError
@@ -116,6 +116,13 @@ class _Command(click.Command):
 )
 @_flag("--max-jobs", "N", _count, Limits.jobs, "Jobs that have not ended.")
 @_flag("--max-world-size", "N", _count, Limits.world_size, "Members of one generation.")
+@_flag(
+    "--max-total-bytes",
+    "SIZE",
+    _size,
+    None,
+    "Keys and values of all jobs. [default: about a third of the memory that it may use]",
+)
 @_flag("--max-generation-bytes", "SIZE", _size, "1GiB", "Keys and values of one generation.")
 @_flag("--max-generation-keys", "N", _count, Limits.generation_keys, "Keys of one generation.")
 @_flag("--max-pending-requests", "N", _count, Limits.pending_requests, "Open calls of one member.")
@@ -147,6 +154,7 @@ def main(**flags: Any) -> None:
         key_retention=flags["key_retention"] or flags["retention"] or Timing.key_retention,
         merge_after=flags["merge_after"],
     )
+    flags["max_total_bytes"] = flags["max_total_bytes"] or memory.available().for_keys
     limits = Limits(**{name[4:]: value for name, value in flags.items() if name.startswith("max_")})
     try:
         guard, tls = _access(flags)

@@ -10,6 +10,7 @@ import socket
 from dataclasses import dataclass
 
 from rdzv_proto.address import Address
+from rdzv_server import memory
 from rdzv_server.access import Guard, Tls
 from rdzv_server.core import Limits, Timing
 from rdzv_server.diagnosis import Saver
@@ -79,6 +80,7 @@ async def serve(settings: Settings) -> None:
                 stack.push_async_callback(server.stop, None)
                 listen = site.endpoint = settings.listen._replace(port=port)
                 http = settings.http._replace(port=page.number)
+                memory.log_total(settings.limits.total_bytes)
                 print(f"rdzv-server listening on {listen}, http on {http}", flush=True)
                 # A full collection walks every member's objects. By default one runs ever more
                 # often while a large job connects, which makes its start quadratic.

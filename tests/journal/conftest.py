@@ -1,6 +1,17 @@
 import pytest
 
-from rdzv_server.journal import open_journal
+from rdzv_server.journal import Tail, open_journal
+
+
+def load(journal, after=0):
+    """With the entries in a list."""
+    tail = journal.load(after)
+    return Tail(list(tail.entries), tail.commit, tail.from_scratch)
+
+
+def snapshot(journal, commit, pieces):
+    for _ in journal.snapshot(commit, pieces):
+        pass
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from rdzv_server.journal import JournalError, Tail
+from tests.journal.conftest import load, snapshot
 from tests.support.processes import PATIENCE
 
 
@@ -36,47 +37,47 @@ def fill(journal, entries, first=1):
 
 
 def test_a_new_journal_is_empty(writer):
-    assert writer().load(0) == Tail([], 0, from_scratch=True)
+    assert load(writer()) == Tail([], 0, from_scratch=True)
 
 
 def test_entries_come_back_in_order_for_the_next_writer(writer):
     entries = [b"%d" % number for number in range(1100)] + [b"", b"\0\xff/"]
     fill(writer(), entries)
     second = writer()
-    assert second.load(0) == Tail(entries, len(entries), from_scratch=True)
+    assert load(second) == Tail(entries, len(entries), from_scratch=True)
     second.append(len(entries) + 1, b"more")
-    assert writer().load(0).entries == [*entries, b"more"]
+    assert load(writer()).entries == [*entries, b"more"]
 
 
 def test_a_reader_gets_only_what_is_new(writer):
     journal = writer()
     fill(journal, [b"a", b"b"])
-    assert journal.load(0).commit == 2
-    assert journal.load(2) == Tail([], 2, from_scratch=False)
+    assert load(journal).commit == 2
+    assert load(journal, 2) == Tail([], 2, from_scratch=False)
     journal.append(3, b"c")
-    assert journal.load(2) == Tail([b"c"], 3, from_scratch=False)
+    assert load(journal, 2) == Tail([b"c"], 3, from_scratch=False)
 
 
 def test_a_snapshot_stands_for_all_before_it(writer):
     journal = writer()
     fill(journal, [b"a", b"b"])
-    journal.snapshot(2, iter([b"old"] * 3))
+    snapshot(journal, 2, iter([b"old"] * 3))
     journal.append(3, b"c")
-    journal.snapshot(3, iter([b"one", b"two"]))
+    snapshot(journal, 3, iter([b"one", b"two"]))
     journal.append(4, b"d")
-    assert writer().load(0) == Tail([b"one", b"two", b"d"], 4, from_scratch=True)
+    assert load(writer()) == Tail([b"one", b"two", b"d"], 4, from_scratch=True)
 
 
 def test_a_reader_starts_over_only_if_a_snapshot_has_overtaken_it(writer):
     journal = writer()
     journal.append(1, b"a")
-    journal.load(0)
-    journal.snapshot(1, [b"A"])
+    load(journal)
+    snapshot(journal, 1, [b"A"])
     journal.append(2, b"b")
-    assert journal.load(1) == Tail([b"b"], 2, from_scratch=False)
+    assert load(journal, 1) == Tail([b"b"], 2, from_scratch=False)
     journal.append(3, b"c")
-    journal.snapshot(3, [b"ABC"])
-    assert journal.load(2) == Tail([b"ABC"], 3, from_scratch=True)
+    snapshot(journal, 3, [b"ABC"])
+    assert load(journal, 2) == Tail([b"ABC"], 3, from_scratch=True)
 
 
 def test_a_snapshot_that_breaks_off_changes_nothing(writer):
@@ -86,11 +87,11 @@ def test_a_snapshot_that_breaks_off_changes_nothing(writer):
 
     journal = writer()
     journal.append(1, b"a")
-    journal.snapshot(1, [b"A"])
+    snapshot(journal, 1, [b"A"])
     journal.append(2, b"b")
     with pytest.raises(KeyboardInterrupt):
-        journal.snapshot(2, pieces())
-    assert writer().load(0) == Tail([b"A", b"b"], 2, from_scratch=True)
+        snapshot(journal, 2, pieces())
+    assert load(writer()) == Tail([b"A", b"b"], 2, from_scratch=True)
 
 
 def test_entries_and_pieces_of_any_size(writer):
@@ -98,9 +99,9 @@ def test_entries_and_pieces_of_any_size(writer):
     entries = [random.Random(size).randbytes(size) for size in sizes]
     fill(writer(), entries)
     second = writer()
-    assert second.load(0).entries == entries
-    second.snapshot(len(entries), entries[::-1])
-    assert writer().load(0).entries == entries[::-1]
+    assert load(second).entries == entries
+    snapshot(second, len(entries), entries[::-1])
+    assert load(writer()).entries == entries[::-1]
 
 
 def test_there_is_one_writer_at_a_time(writer, journals, state):
@@ -110,7 +111,7 @@ def test_there_is_one_writer_at_a_time(writer, journals, state):
     except JournalError as error:
         assert "in use by another rdzv-server" in str(error)
     first.append(1, b"still mine")
-    assert writer().load(0).entries == [b"still mine"]
+    assert load(writer()).entries == [b"still mine"]
 
 
 def test_a_writer_can_acquire_again(writer):
@@ -118,4 +119,4 @@ def test_a_writer_can_acquire_again(writer):
     journal.append(1, b"a")
     assert journal.acquire(PATIENCE)
     journal.append(2, b"b")
-    assert journal.load(0).entries == [b"a", b"b"]
+    assert load(journal).entries == [b"a", b"b"]

@@ -8,6 +8,7 @@ import pytest
 
 from rdzv_server.journal import DeposedError, JournalError, StuckError, Tail
 from rdzv_server.journal.etcd.journal import PART_BYTES
+from tests.journal.conftest import load, snapshot
 from tests.support import until
 from tests.support.processes import PATIENCE
 
@@ -64,7 +65,7 @@ def test_a_deposed_writer_is_unsure_before_its_successor_starts(writer, journals
         writer.append(2, b"late")
     assert not writer.holds()
     successor.append(2, b"b")
-    assert successor.load(0).entries == [b"a", b"b"]
+    assert load(successor).entries == [b"a", b"b"]
 
 
 def test_a_lease_that_is_revoked_early_makes_no_second_writer(etcd, writer, journals, url):
@@ -94,9 +95,9 @@ def test_a_writer_that_resigns_leaves_nothing_to_wait_for(etcd, writer, journals
 def test_a_standby_follows(writer, journals, url):
     standby = journals(url)
     writer.append(1, b"a")
-    assert standby.load(0) == Tail([b"a"], 1, from_scratch=True)
+    assert load(standby) == Tail([b"a"], 1, from_scratch=True)
     writer.append(2, LARGE)
-    assert standby.load(1) == Tail([LARGE], 2, from_scratch=False)
+    assert load(standby, 1) == Tail([LARGE], 2, from_scratch=False)
     with pytest.raises(DeposedError):
         standby.append(3, b"not the writer")
 
@@ -109,8 +110,8 @@ def test_an_append_of_unknown_outcome_can_be_repeated(etcd, writer, root, after,
         writer.append(1, LARGE)
     writer.append(1, LARGE)
     writer.append(2, b"b")
-    assert writer.load(0).entries == [LARGE, b"b"]
-    writer.snapshot(2, [b"all"])
+    assert load(writer).entries == [LARGE, b"b"]
+    snapshot(writer, 2, [b"all"])
     assert not again().succeeded
     assert not etcd.keys(root + "log/")
 
@@ -122,9 +123,9 @@ def test_half_an_entry_is_no_entry(writer, journals, url):
     writer.close()
     successor = journals(url)
     assert successor.acquire(PATIENCE)
-    assert successor.load(0).entries == []
+    assert load(successor).entries == []
     successor.append(1, b"short")
-    assert successor.load(0).entries == [b"short"]
+    assert load(successor).entries == [b"short"]
 
 
 @pytest.mark.parametrize("lands", ["at once", "late", "too late"])
@@ -132,27 +133,29 @@ def test_a_snapshot_of_unknown_outcome_is_harmless(etcd, writer, root, lands):
     writer.append(1, b"a")
     again = fail_a_write(writer, after=1, landed=lands == "at once")
     with pytest.raises(StuckError):
-        writer.snapshot(1, [b"A"])
+        snapshot(writer, 1, [b"A"])
     if lands == "late":
         assert again().succeeded
     writer.append(2, b"b")
     assert not again().succeeded
     kept = lands != "too late"
-    assert writer.load(0).entries == [b"A" if kept else b"a", b"b"]
+    assert load(writer).entries == [b"A" if kept else b"a", b"b"]
     assert len(etcd.keys(root + "snapshot/")) == kept
 
 
 def test_a_standby_notices_that_the_history_was_replaced(etcd, writer, journals, url, root):
     standby = journals(url)
     writer.append(1, b"a")
-    standby.load(0)
+    load(standby)
     writer.close()
     etcd.ctl("del", "--prefix", root)
     other = journals(url)
     assert other.acquire(PATIENCE)
     other.append(1, b"x")
     other.append(2, b"y")
-    assert standby.load(1) == Tail([b"x", b"y"], 2, from_scratch=True)
+    with pytest.raises(JournalError, match="checksum"):
+        load(standby, 1)
+    assert load(standby) == Tail([b"x", b"y"], 2, from_scratch=True)
 
 
 @pytest.mark.parametrize(
@@ -167,12 +170,12 @@ def test_a_standby_notices_that_the_history_was_replaced(etcd, writer, journals,
 )
 def test_damage_is_named(etcd, writer, journals, url, root, verb, key, how):
     writer.append(1, b"a")
-    writer.snapshot(1, [b"A", b"B"])
+    snapshot(writer, 1, [b"A", b"B"])
     writer.append(2, b"b")
     writer.append(3, b"c")
     etcd.ctl(verb, etcd.keys(root + key)[-1], *["junk"] * (verb == "put"))
     with pytest.raises(JournalError, match=f"is damaged: .*{how}.* Restore etcd"):
-        journals(url).load(0)
+        load(journals(url))
 
 
 def test_a_newer_format_is_left_alone(etcd, journals, url, root):
@@ -187,8 +190,8 @@ def test_prefixes_that_begin_alike_are_separate(etcd, journals):
     for journal in both:
         assert journal.acquire(PATIENCE)
         journal.append(1, b"a")
-    both[0].snapshot(1, [b"A"])
-    assert [journal.load(0).entries for journal in both] == [[b"A"], [b"a"]]
+    snapshot(both[0], 1, [b"A"])
+    assert [load(journal).entries for journal in both] == [[b"A"], [b"a"]]
 
 
 def test_the_client_is_loaded_only_when_used():

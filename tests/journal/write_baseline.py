@@ -5,6 +5,7 @@ Run it for each new format, and for each new kind of record. Earlier folders sta
 
 import contextlib
 import shutil
+import sqlite3
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,6 +19,7 @@ from rdzv_proto.v1.admin_pb2 import DrainHostRequest
 from rdzv_server.core.state.archive import HISTORY
 from rdzv_server.journal.base import FORMAT_VERSION
 from tests.support import Processes, Server, until
+from tests.support.swarm import Swarm
 
 BASELINES = Path(__file__).with_name("baseline")
 UNACKNOWLEDGED = 10_000  # The number of rank 1's last request.
@@ -62,6 +64,7 @@ def _use(zero, one, tag):
 
 def write(server):
     """Everything twice: for the snapshot, and then for the log."""
+    crowd = Swarm(server.endpoint, "crowd", 1025)  # More than one record of a snapshot holds.
     _end_some(server, "collected")
     _end_some(server, "old")
     for _ in range(HISTORY + 2):  # One job more than there is room for, with more than a history.
@@ -71,7 +74,8 @@ def write(server):
     with ThreadPoolExecutor(2) as pool:
         zero, one = pool.map(lambda rank: member(server, "running", rank, 2), range(2))
     _use(zero, one, "snapshot")
-    for _ in range(508):  # Just past the size of log that brings a snapshot on.
+    zero.set("in parts", bytes(300_000))
+    for _ in range(470):  # Just past the size of log that brings a snapshot on.
         zero.set("filler", bytes(8192))
     zero.delete_key("filler")
     _use(zero, one, "log")
@@ -81,6 +85,7 @@ def write(server):
     until(lambda: "The keys of new-failed" in server.log, "its keys to be dropped")
     one._member._session._last_id = UNACKNOWLEDGED - 1
     one.add("once", 1)
+    crowd.close()
 
 
 def main():
@@ -88,13 +93,15 @@ def main():
     earlier = len(list(BASELINES.glob(f"{name}*")))
     target = BASELINES / (f"{name}.{earlier}" if earlier else name)
     with tempfile.TemporaryDirectory() as folder:
-        server = Server(Processes(folder), "--max-jobs", 4, "--key-retention", 1, lease=60)
+        server = Server(Processes(folder), "--max-jobs", 5, "--key-retention", 1, lease=60)
         try:
             write(server)
         finally:
             server.child.popen.terminate()
             server.child.wait()
-        shutil.copytree(server.state, target, ignore=shutil.ignore_patterns("LOCK"))
+        with contextlib.closing(sqlite3.connect(server.state / "journal.db")) as db:
+            db.execute("VACUUM")
+        shutil.copytree(server.state, target, ignore=shutil.ignore_patterns("LOCK", "RESERVE"))
 
 
 if __name__ == "__main__":

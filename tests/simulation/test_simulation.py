@@ -87,7 +87,7 @@ def numbers_start_over(patch):
 
 
 def snapshots_forget_replies(patch):
-    patch(snapshot, "_kept_replies", lambda generation: [])
+    patch(snapshot, "_kept_replies", lambda generation: {})
 
 
 def statuses_merge(patch):

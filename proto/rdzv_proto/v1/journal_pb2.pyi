@@ -14,7 +14,7 @@ class Entry(_message.Message):
     def __init__(self, records: _Optional[_Iterable[_Union[Record, _Mapping]]] = ...) -> None: ...
 
 class Record(_message.Message):
-    __slots__ = ("job", "began", "born", "wrote", "departed", "ended", "collected", "high_water", "past", "owed", "emptied", "unsealed", "spent", "saved", "drain")
+    __slots__ = ("job", "began", "born", "wrote", "departed", "ended", "collected", "high_water", "past", "owed", "emptied", "unsealed", "spent", "saved", "drain", "members")
     JOB_FIELD_NUMBER: _ClassVar[int]
     BEGAN_FIELD_NUMBER: _ClassVar[int]
     BORN_FIELD_NUMBER: _ClassVar[int]
@@ -30,6 +30,7 @@ class Record(_message.Message):
     SPENT_FIELD_NUMBER: _ClassVar[int]
     SAVED_FIELD_NUMBER: _ClassVar[int]
     DRAIN_FIELD_NUMBER: _ClassVar[int]
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
     job: str
     began: Began
     born: Born
@@ -45,7 +46,8 @@ class Record(_message.Message):
     spent: _types_pb2.TimeSpent
     saved: Saved
     drain: _types_pb2.Drain
-    def __init__(self, job: _Optional[str] = ..., began: _Optional[_Union[Began, _Mapping]] = ..., born: _Optional[_Union[Born, _Mapping]] = ..., wrote: _Optional[_Union[Wrote, _Mapping]] = ..., departed: _Optional[_Union[Departed, _Mapping]] = ..., ended: _Optional[_Union[_types_pb2.GenerationSummary, _Mapping]] = ..., collected: bool = ..., high_water: _Optional[int] = ..., past: _Optional[_Union[_types_pb2.GenerationSummary, _Mapping]] = ..., owed: _Optional[_Union[Owed, _Mapping]] = ..., emptied: bool = ..., unsealed: _Optional[_Union[_types_pb2.Unsealed, _Mapping]] = ..., spent: _Optional[_Union[_types_pb2.TimeSpent, _Mapping]] = ..., saved: _Optional[_Union[Saved, _Mapping]] = ..., drain: _Optional[_Union[_types_pb2.Drain, _Mapping]] = ...) -> None: ...
+    members: Born
+    def __init__(self, job: _Optional[str] = ..., began: _Optional[_Union[Began, _Mapping]] = ..., born: _Optional[_Union[Born, _Mapping]] = ..., wrote: _Optional[_Union[Wrote, _Mapping]] = ..., departed: _Optional[_Union[Departed, _Mapping]] = ..., ended: _Optional[_Union[_types_pb2.GenerationSummary, _Mapping]] = ..., collected: bool = ..., high_water: _Optional[int] = ..., past: _Optional[_Union[_types_pb2.GenerationSummary, _Mapping]] = ..., owed: _Optional[_Union[Owed, _Mapping]] = ..., emptied: bool = ..., unsealed: _Optional[_Union[_types_pb2.Unsealed, _Mapping]] = ..., spent: _Optional[_Union[_types_pb2.TimeSpent, _Mapping]] = ..., saved: _Optional[_Union[Saved, _Mapping]] = ..., drain: _Optional[_Union[_types_pb2.Drain, _Mapping]] = ..., members: _Optional[_Union[Born, _Mapping]] = ...) -> None: ...
 
 class Began(_message.Message):
     __slots__ = ("state_id", "epoch", "after_commit")
@@ -91,6 +93,7 @@ class Wrote(_message.Message):
         ARRIVE: _ClassVar[Wrote.Effect]
         WITHDRAW: _ClassVar[Wrote.Effect]
         DONE: _ClassVar[Wrote.Effect]
+        PART: _ClassVar[Wrote.Effect]
     NONE: Wrote.Effect
     PUT: Wrote.Effect
     APPEND: Wrote.Effect
@@ -102,6 +105,7 @@ class Wrote(_message.Message):
     ARRIVE: Wrote.Effect
     WITHDRAW: Wrote.Effect
     DONE: Wrote.Effect
+    PART: Wrote.Effect
     EFFECT_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]

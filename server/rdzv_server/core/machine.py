@@ -38,7 +38,8 @@ from rdzv_server.core.state.context import Context, DamagedError, Event, Refused
 from rdzv_server.core.state.ledger import Ledger
 from rdzv_server.core.state.model import Generation, Link, Member
 from rdzv_server.core.state.transitions import CLOSED, transition
-from rdzv_server.core.store import barriers, read_leases, requests
+from rdzv_server.core.state.usage import Usage
+from rdzv_server.core.store import barriers, quotas, read_leases, requests
 from rdzv_server.core.views import JobView
 
 
@@ -63,6 +64,7 @@ class Core:
         if previous is not None:
             self._ctx.requests, self._ctx.refusals = previous.counts()
             self._ctx.suspended_until = previous._ctx.suspended_until
+            self._ctx.usage.warnings = previous.usage.warnings
 
     # What it shows.
 
@@ -99,14 +101,15 @@ class Core:
 
     def stored_bytes(self) -> int:
         """Roughly what a snapshot would take."""
-        ledger = self._ctx.ledger
-        generations = (job.generation for job in ledger.jobs.values() if job.generation)
-        live = sum(g.keys.bytes + g.rounds.bytes + 128 * (len(g.members) + 1) for g in generations)
-        return live + ledger.diagnoses.size + sum(job.archive.size for job in ledger.jobs.values())
+        return quotas.stored_bytes(self._ctx)
+
+    @property
+    def usage(self) -> Usage:
+        return self._ctx.usage
 
     # Before it serves.
 
-    def replay(self, entries: list[bytes], commit: int) -> None:
+    def replay(self, entries: Iterable[bytes], commit: int) -> None:
         for entry in entries:
             for record in Entry.FromString(entry).records:
                 self._ctx.ledger.apply(record)
@@ -193,6 +196,10 @@ class Core:
 
     def committed(self, commit: int) -> None:
         self._ctx.outbox.committed(commit)
+
+    def review_limits(self, disk_room: float) -> int:
+        """Takes the size of state for which the disk has room, and returns `stored_bytes`."""
+        return quotas.review(self._ctx, disk_room)
 
     def journal_stuck(self, reason: str) -> None:
         """Tells those whose replies wait for the journal why they wait."""
@@ -289,7 +296,7 @@ class Core:
         return Ready(ctx.taken, entry, ctx.unsaved, links, events, ctx.timers.next())
 
     def snapshot(self) -> Iterator[bytes]:
-        """The state as of the latest entry. Call it directly after `ready` has given one."""
+        """The state as of the latest entry. Call it directly after `ready(save=True)`."""
         assert not self._ctx.unsaved and self._ctx.damage is None
         return snapshot.capture(self._ctx.ledger)
 

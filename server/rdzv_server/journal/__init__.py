@@ -5,11 +5,19 @@ import re
 from pathlib import Path
 
 from rdzv_proto.text import quoted
-from rdzv_server.journal.base import DeposedError, Journal, JournalError, StuckError, Tail
+from rdzv_server.journal.base import DeposedError, Journal, JournalError, LogError, StuckError, Tail
 from rdzv_server.journal.memory import MemoryJournal
 from rdzv_server.journal.sqlite import SqliteJournal
 
-__all__ = ["DeposedError", "Journal", "JournalError", "StuckError", "Tail", "open_journal"]
+__all__ = [
+    "DeposedError",
+    "Journal",
+    "JournalError",
+    "LogError",
+    "StuckError",
+    "Tail",
+    "open_journal",
+]
 
 
 def open_journal(state: str) -> Journal:

@@ -6,14 +6,18 @@ acquired it may write. Its methods block. The server calls them one at a time, n
 same thread. Only `sure` and `holds` may be called meanwhile.
 """
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
-# Of everything that a journal stores, the records of journal.proto included. Format 2 only adds
-# kinds of record, so a server migrates by raising the stored number before its first write.
-FORMAT_VERSION = 2
+# Of everything that a journal stores, the records of journal.proto included. Formats 2 and 3 only
+# add: kinds of record, an empty table and a file. A server migrates with its first write.
+FORMAT_VERSION = 3
+
+STEP_BYTES = 2**18  # What a step of a snapshot counts as, if it deletes and does not write.
+DELETE_BYTES = 8 * STEP_BYTES  # How much such a step deletes.
 
 
 class JournalError(Exception):
@@ -24,6 +28,10 @@ class StuckError(Exception):
     """The call failed for now (a full disk, no quorum). The very same call may be tried again."""
 
 
+class LogError(StuckError):
+    """The log is gone, damaged or out of room. `rewrite` may succeed where `append` cannot."""
+
+
 class DeposedError(Exception):
     """This server no longer holds the journal. It must forget what it has not committed."""
 
@@ -32,9 +40,15 @@ class DeposedError(Exception):
 class Tail:
     """What a reader needs to catch up."""
 
-    entries: list[bytes]
+    # Read as they are asked for, before any other call. Damage may show only after the last.
+    entries: Iterable[bytes]
     commit: int  # The last commit that the entries cover.
     from_scratch: bool  # The entries start with a snapshot: drop what was read before.
+
+
+class Space(NamedTuple):
+    capacity: float = math.inf  # The bytes that the journal may take in all, without the reserve.
+    free: float = math.inf  # The bytes that `rewrite` can use.
 
 
 class Journal(ABC):
@@ -66,8 +80,22 @@ class Journal(ABC):
         """Makes the next entry durable, provided that this server is still the writer."""
 
     @abstractmethod
-    def snapshot(self, commit: int, entries: Iterable[bytes]) -> None:
-        """Replaces everything up to `commit`, the latest one, all at once or not at all."""
+    def snapshot(self, commit: int, entries: Iterable[bytes]) -> Iterator[int]:
+        """Replaces everything up to `commit`, the latest one, all at once or not at all.
+
+        The work is done by iterating, in short steps that each give the bytes written. Entries may
+        be appended between any two steps, and the rest may be left undone.
+        """
+
+    def rewrite(self, commit: int, entries: Iterable[bytes]) -> None:
+        """After a LogError: stores the state as of `commit` in place of all that was there."""
+        raise NotImplementedError
+
+    def check(self) -> None:  # noqa: B027
+        """Raises what `append` would, if what was stored is no longer there."""
+
+    def space(self) -> Space:
+        return Space()
 
     @abstractmethod
     def close(self) -> None:

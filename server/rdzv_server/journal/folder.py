@@ -1,19 +1,35 @@
-"""The state folder: on a local disk, of a format that we know, and ours alone."""
+"""The state folder: on a local disk, of a format that we know, ours alone, and as we left it.
+
+SQLite takes a missing or damaged write-ahead log for one that a crash cut short, and opens the
+older state with no error. So the number of the last commit is also kept beside the database.
+"""
 
 import fcntl
+import math
 import os
 import re
+import shlex
+import shutil
 import socket
+from collections.abc import Callable
 from pathlib import Path
 
 from rdzv_proto.text import printable
-from rdzv_server.journal.base import FORMAT_VERSION, JournalError
+from rdzv_server.journal.base import FORMAT_VERSION, JournalError, LogError, StuckError
+from rdzv_server.journal.reserve import Reserve
+from rdzv_server.journal.watched import WatchedFile
+
+DATABASE, DRAFT, _WAL = "journal.db", "journal.new", "journal.db-wal"
+_FORMAT, _LOCK, _LAST_COMMIT = "FORMAT", "LOCK", "LAST_COMMIT"
+_NUMBER = b"%-20d\n"  # Of one length, so that it is overwritten in place.
+_NEARLY_FULL = 32 * 2**20
 
 # Locks and SQLite's shared memory do not work reliably across these.
 _NETWORK_FILESYSTEMS = re.compile(
     r"nfs\d?|cifs|smb3|smbfs|lustre|gpfs|beegfs|ceph|afs|panfs|wekafs|glusterfs"
     r"|fuse\.(sshfs|glusterfs|ceph-fuse|s3fs|gcsfuse|juicefs)"
 )
+_PLAIN_FILESYSTEMS = re.compile(r"ext[234]|xfs|tmpfs")  # They do not compress.
 
 
 def default_folder() -> Path:
@@ -34,24 +50,37 @@ def filesystem_of(path: Path, mounts: str) -> str:
 class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._marker = path / "FORMAT"
-        self._lock = -1
+        self._lock = self._last_commit = -1  # Open files.
+        self._commit = 0  # The last that may have been acknowledged.
+        self._lost = ""  # What has happened to the database, until it is written anew.
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._refuse_network()
-            self._take_lock()
+            if holder := self._take_lock():
+                raise JournalError(
+                    f"The state folder {path} is in use by another rdzv-server ({holder}). "
+                    "Stop that one, or pass --state with another folder."
+                )
             self.format = self._read_format()
-            self.started = self.format > 0
+            self.reserve = Reserve(path / "RESERVE")
         except BaseException as error:
             self.close()
             if isinstance(error, OSError):
                 raise self.unusable(error) from None
             raise
 
+    def close(self) -> None:
+        files, self._lock, self._last_commit = (self._last_commit, self._lock), -1, -1
+        for file in files:
+            if file >= 0:
+                os.close(file)
+
+    # At the start.
+
     def _refuse_network(self) -> None:
         mounts = Path("/proc/self/mounts")
         text = mounts.read_text(errors="replace") if mounts.exists() else ""
-        kind = filesystem_of(self.path.resolve(), text)
+        self._filesystem = kind = filesystem_of(self.path.resolve(), text)
         if _NETWORK_FILESYSTEMS.fullmatch(kind):
             raise JournalError(
                 f"The state folder {self.path} is on a network filesystem ({kind.upper()}), where "
@@ -59,22 +88,24 @@ class Folder:
                 "/var/tmp/rdzv."
             )
 
-    def _take_lock(self) -> None:
-        self._lock = os.open(self.path / "LOCK", os.O_RDWR | os.O_CREAT, 0o600)
+    def _take_lock(self) -> str:
+        """Returns who has it, if another server does."""
+        lock = os.open(self.path / _LOCK, os.O_RDWR | os.O_CREAT, 0o600)
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            os.pwrite(lock, f"{socket.gethostname()}, pid {os.getpid()}".ljust(300).encode(), 0)
+            lock, self._lock = self._lock, lock
+            return ""
         except BlockingIOError:
-            holder = printable(os.pread(self._lock, 300, 0).strip()) or "unknown"
-            raise JournalError(
-                f"The state folder {self.path} is in use by another rdzv-server ({holder}). "
-                "Stop that one, or pass --state with another folder."
-            ) from None
-        os.pwrite(self._lock, f"{socket.gethostname()}, pid {os.getpid()}".ljust(300).encode(), 0)
+            return printable(os.pread(lock, 300, 0).strip()) or "unknown"
+        finally:
+            if lock >= 0:
+                os.close(lock)
 
     def _read_format(self) -> int:
         """0 for a new folder."""
         try:
-            text = self._marker.read_bytes().strip()
+            text = (self.path / _FORMAT).read_bytes().strip()
         except FileNotFoundError:
             return 0
         if not text.isdigit():
@@ -86,20 +117,146 @@ class Folder:
             )
         return max(int(text), 1)
 
-    def mark_started(self) -> None:
-        """From now on a missing or empty database is damage, not a fresh start."""
-        draft = self._marker.with_suffix(".new")
-        with draft.open("w") as file:
-            file.write(f"{FORMAT_VERSION}\n")
+    def require(self, stored: int) -> None:
+        """Refuses a database that ends at this commit, if a later one was acknowledged."""
+        self._commit, file = stored, self.path / _LAST_COMMIT
+        text = file.read_bytes().strip() if file.exists() else b""
+        if text.isdigit() and int(text) > stored:
+            how = (
+                f"it ends at commit {stored}, but {int(text)} were acknowledged. Its write-ahead "
+                f"log, {_WAL}, was lost or damaged, or {DATABASE} is an older copy"
+            )
+        elif not text.isdigit() and self.format >= 3:
+            how = f"{_LAST_COMMIT} is missing or unreadable, so commits may have been lost"
+        else:
+            return
+        raise JournalError(
+            f"{self.damaged(how)} To go on from what is left, as from a backup, run: "
+            f"echo 0 > {shlex.quote(str(file))}"
+        )
+
+    # While the server runs.
+
+    def mark(self) -> None:
+        """From now on a missing, empty or older database is damage, not a fresh start."""
+        self._replace(_LAST_COMMIT, _NUMBER % self._commit)
+        earlier, self._last_commit = self._last_commit, -1
+        if earlier >= 0:
+            os.close(earlier)
+        self._replace(_FORMAT, b"%d\n" % FORMAT_VERSION)
+        self.format = FORMAT_VERSION
+
+    def acknowledge(self, commit: int) -> None:
+        """After its sync, so the file is never ahead of the disk and needs no sync of its own."""
+        if self._last_commit < 0:
+            self._last_commit = os.open(self.path / _LAST_COMMIT, os.O_WRONLY | os.O_CREAT, 0o666)
+        os.pwrite(self._last_commit, _NUMBER % commit, 0)
+        self._commit = commit
+
+    def watch(self) -> None:
+        """The database has just been opened."""
+        shows_holes = bool(_PLAIN_FILESYSTEMS.fullmatch(self._filesystem))
+        self._database = WatchedFile(self.path / DATABASE, shows_holes)
+        self._wal = WatchedFile(self.path / _WAL, shows_holes)
+        self._lost = ""
+
+    def before_write(self) -> None:
+        """Raises LogError if the database must be written anew, once the folder is ours again."""
+        if self._lost:
+            self._take_back()
+            raise LogError(self.cannot(self._lost))
+        for file in (self._database, self._wal):
+            self._note(file, file.harm_since_write())
+
+    def after_write(self, least_database: Callable[[], int], least_wal: int) -> None:
+        """With the sizes to which SQLite itself may have shrunk its files."""
+        self._note(self._database, self._database.harm_during_write(least_database))
+        self._note(self._wal, self._wal.harm_during_write(lambda: least_wal))
+
+    def _note(self, file: WatchedFile, harm: str) -> None:
+        if harm:
+            raise self.lose(f"{file.name} was {harm} by another program")
+
+    def lose(self, how: str) -> StuckError:
+        """No LogError before the next attempt, so that whoever is deleting files can finish."""
+        self._lost = how
+        return StuckError(self.cannot(how))
+
+    def check(self) -> None:
+        self.before_write()
+        if self.format == FORMAT_VERSION:
+            self._take_back()
+
+    def _take_back(self) -> None:
+        """Puts back whatever is missing but the database."""
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = self.path / _LOCK
+        locked = lock.exists() and os.path.samestat(lock.stat(), os.fstat(self._lock))
+        if not locked and (holder := self._take_lock()):
+            how = f"another rdzv-server ({holder}) has started there. Stop that one"
+            raise StuckError(self.cannot(f"{how}, and move the folder away"))
+        if self._database.replaced():  # It may be all that is left of somebody's state.
+            raise StuckError(self.cannot(f"it now holds another {DATABASE}. Move that away"))
+        if self._read(_FORMAT) != FORMAT_VERSION or self._read(_LAST_COMMIT) != self._commit:
+            self.mark()
+
+    def _read(self, name: str) -> int | None:
+        try:
+            return int((self.path / name).read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def adopt_draft(self, close_earlier: Callable[[], None]) -> None:
+        """Closing a sound database empties its write-ahead log, so a crash here loses nothing."""
+        self._take_back()
+        self._lost = self._lost or f"{DATABASE} could not be replaced"
+        close_earlier()
+        (self.path / _WAL).unlink(missing_ok=True)
+        (self.path / DRAFT).replace(self.path / DATABASE)
+        self._database = WatchedFile(self.path / DATABASE, shows_holes=False)
+        self._sync()
+
+    def capacity(self) -> float:
+        """What the journal's files take, and all that they could."""
+        try:
+            free = shutil.disk_usage(self.path).free
+        except OSError:
+            return math.inf  # `check` reports it.
+        used = self._database.size + self._wal.size
+        return free + used + self.reserve.held() - self.reserve.wanted
+
+    def free(self) -> float:
+        """With the reserve."""
+        try:
+            return shutil.disk_usage(self.path).free + self.reserve.held()
+        except OSError:
+            return math.inf
+
+    def _replace(self, name: str, content: bytes) -> None:
+        draft = self.path / f"{name}.new"
+        with draft.open("wb") as file:
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(self._marker)
+        draft.replace(self.path / name)
+        self._sync()
+
+    def _sync(self) -> None:
         folder = os.open(self.path, os.O_RDONLY)
         try:
             os.fsync(folder)
         finally:
             os.close(folder)
-        self.format, self.started = FORMAT_VERSION, True
+
+    # Errors.
+
+    def cannot_write(self, error: Exception) -> str:
+        full = "full" in str(error) or self.free() - self.reserve.held() < _NEARLY_FULL
+        reason = "the disk is full. Free some space there" if full else f"{error}. Check that disk"
+        return self.cannot(reason)
+
+    def cannot(self, reason: str) -> str:
+        return f"The server cannot write to its state folder {self.path}: {reason}."
 
     def unusable(self, error: OSError) -> JournalError:
         reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
@@ -113,8 +270,3 @@ class Folder:
             f"The state in {self.path} is damaged: {how}. Restore the folder from a backup, or "
             "move it away to start empty; running jobs are then told that the state was lost."
         )
-
-    def close(self) -> None:
-        lock, self._lock = self._lock, -1
-        if lock >= 0:
-            os.close(lock)

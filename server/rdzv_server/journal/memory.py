@@ -1,6 +1,6 @@
 """A journal that keeps nothing."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from rdzv_server.journal.base import Journal, Tail
 
@@ -19,8 +19,8 @@ class MemoryJournal(Journal):
     def append(self, commit: int, entry: bytes) -> None:
         pass
 
-    def snapshot(self, commit: int, entries: Iterable[bytes]) -> None:
-        pass
+    def snapshot(self, commit: int, entries: Iterable[bytes]) -> Iterator[int]:
+        return iter(())
 
     def close(self) -> None:
         pass

@@ -1,31 +1,68 @@
-"""The default journal: one SQLite database in a folder that this process has locked."""
+"""The default journal: one SQLite database in a folder that this process has locked.
+
+log        the entries, by commit. Those that the snapshot covers are waiting to be deleted.
+snapshot   its pieces
+base       the commit that the snapshot covers, and the number of its pieces
+spare      the next snapshot while it is written, or the one before while it is deleted
+"""
 
 import contextlib
-import shutil
+import itertools
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from rdzv_server.journal.base import FORMAT_VERSION, Journal, JournalError, StuckError, Tail
-from rdzv_server.journal.folder import Folder
+from rdzv_server.journal.base import (
+    DELETE_BYTES,
+    FORMAT_VERSION,
+    STEP_BYTES,
+    Journal,
+    JournalError,
+    LogError,
+    Space,
+    StuckError,
+    Tail,
+)
+from rdzv_server.journal.folder import DATABASE, DRAFT, Folder
 
-_SETTINGS = """
-PRAGMA auto_vacuum = FULL;             -- The file shrinks with the state.
+_WAL_BYTES = 8 * 2**20  # A longer write-ahead log is cut back to this.
+_SETTINGS = f"""
 PRAGMA locking_mode = EXCLUSIVE;       -- No shared memory, and no locking calls in a commit.
-PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;             -- A commit is on the disk, not in the page cache.
-PRAGMA journal_size_limit = 8388608;
+PRAGMA secure_delete = FAST;           -- Deleting must not cost as much as writing.
+PRAGMA journal_size_limit = {_WAL_BYTES};
 """
 _SCHEMA = """
+PRAGMA auto_vacuum = INCREMENTAL;
 BEGIN;
 CREATE TABLE IF NOT EXISTS log (number INTEGER PRIMARY KEY, crc INTEGER, entry BLOB);
 CREATE TABLE IF NOT EXISTS snapshot (number INTEGER PRIMARY KEY, crc INTEGER, entry BLOB);
+CREATE TABLE IF NOT EXISTS spare (number INTEGER PRIMARY KEY, crc INTEGER, entry BLOB);
 CREATE TABLE IF NOT EXISTS base (covers INTEGER, pieces INTEGER);
 INSERT INTO base SELECT 0, 0 WHERE NOT EXISTS (SELECT * FROM base);
 COMMIT;
 """
-_NEARLY_FULL = 32 * 2**20
+_SWAP = """
+BEGIN;
+ALTER TABLE snapshot RENAME TO earlier;
+ALTER TABLE spare RENAME TO snapshot;
+ALTER TABLE earlier RENAME TO spare;
+UPDATE base SET covers = %d, pieces = %d;
+COMMIT;
+"""
+_WAL = "PRAGMA journal_mode = WAL;"
+_LONGEST_ENTRY = 10**9 - 100  # SQLite's limit on a row.
+_ROWS_A_STEP = 4096
+_FREE_BYTES = 4 * 2**20  # Free pages are kept up to this, or up to the size of the snapshot.
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+
+
+def _row(number: int, entry: bytes) -> tuple[int, int, bytes]:
+    return number, zlib.crc32(entry), entry
 
 
 class SqliteJournal(Journal):
@@ -33,18 +70,19 @@ class SqliteJournal(Journal):
 
     def __init__(self, path: Path) -> None:
         self._folder = folder = Folder(path)
-        database = path / "journal.db"
+        database = path / DATABASE
         try:
-            if folder.started and not database.is_file():
-                raise folder.damaged(f"{database.name} is missing")
-            if folder.started and not database.stat().st_size:
-                raise folder.damaged(f"{database.name} is empty")
             with self._reading():
-                self._db = sqlite3.connect(database, isolation_level=None, check_same_thread=False)
-                self._db.executescript(_SETTINGS)
-                if not folder.started:
-                    self._db.executescript(_SCHEMA + "PRAGMA wal_checkpoint(TRUNCATE);")
-                    folder.mark_started()
+                if folder.format and not database.is_file():
+                    raise folder.damaged(f"{DATABASE} is missing")
+                if folder.format and not database.stat().st_size:
+                    raise folder.damaged(f"{DATABASE} is empty")
+                self._db = _connect(database)
+                self._db.executescript(_SETTINGS + ("" if folder.format else _SCHEMA) + _WAL)
+                folder.require(self._last_commit())
+                if not folder.format:
+                    folder.mark()
+                folder.watch()
         except BaseException:
             folder.close()
             raise
@@ -52,58 +90,39 @@ class SqliteJournal(Journal):
     def __str__(self) -> str:
         return f"the folder {self._folder.path.absolute()}"
 
-    def load(self, after: int) -> Tail:
-        with self._reading():
-            base = self._db.execute("SELECT covers, pieces FROM base").fetchone()
-            if base is None or not all(isinstance(number, int) for number in base):
-                raise self._folder.damaged("its table of contents is unreadable")
-            covers, pieces = base
-            from_scratch = after < covers or after == 0
-            entries = self._rows("snapshot", after=0) if from_scratch else []
-            if from_scratch and len(entries) != pieces:
-                raise self._folder.damaged(f"the snapshot has {len(entries)} of {pieces} pieces")
-            start = max(after, covers)
-            log = self._rows("log", after=start)
-            return Tail(entries + log, start + len(log), from_scratch)
-
-    def _rows(self, table: str, after: int) -> list[bytes]:
-        query = f"SELECT number, crc, entry FROM {table} WHERE number > ? ORDER BY number"
-        entries = []
-        for expected, (number, crc, entry) in enumerate(
-            self._db.execute(query, [after]), after + 1
-        ):
-            if number != expected:
-                raise self._folder.damaged(f"entry {expected} of the {table} is missing")
-            if not isinstance(entry, bytes) or zlib.crc32(entry) != crc:
-                raise self._folder.damaged(f"entry {number} of the {table} fails its checksum")
-            entries.append(entry)
-        return entries
-
-    def append(self, commit: int, entry: bytes) -> None:
-        if self._folder.format < FORMAT_VERSION:
-            try:
-                self._folder.mark_started()
-            except OSError as error:
-                raise StuckError(self._cannot_write(error)) from None
-        with self._writing():
-            # REPLACE, because an attempt that reported an error may still have landed.
-            row = (commit, zlib.crc32(entry), entry)
-            self._db.execute("INSERT OR REPLACE INTO log VALUES (?, ?, ?)", row)
-
-    def snapshot(self, commit: int, entries: Iterable[bytes]) -> None:
-        with self._writing():
-            self._db.execute("BEGIN")
-            self._db.execute("DELETE FROM log")
-            self._db.execute("DELETE FROM snapshot")
-            rows = ((number, zlib.crc32(entry), entry) for number, entry in enumerate(entries, 1))
-            pieces = self._db.executemany("INSERT INTO snapshot VALUES (?, ?, ?)", rows).rowcount
-            self._db.execute("UPDATE base SET covers = ?, pieces = ?", (commit, pieces))
-            self._db.execute("COMMIT")
-            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-
     def close(self) -> None:
         self._db.close()
         self._folder.close()
+
+    # Reading.
+
+    def load(self, after: int) -> Tail:
+        with self._reading():
+            (covers, pieces), last = self._base(), self._last_commit()
+        from_scratch = after < covers or after == 0
+        snapshot = self._rows("snapshot", 0, pieces) if from_scratch else ()
+        log = self._rows("log", max(after, covers), last)
+        return Tail(itertools.chain(snapshot, log), last, from_scratch)
+
+    def _base(self) -> tuple[int, int]:
+        base = self._db.execute("SELECT covers, pieces FROM base").fetchone()
+        if base is None or not all(isinstance(number, int) for number in base):
+            raise self._folder.damaged("its table of contents is unreadable")
+        return base[0], base[1]
+
+    def _last_commit(self) -> int:
+        (last,) = self._db.execute("SELECT max(number) FROM log").fetchone()
+        return max(self._base()[0], int(last or 0))
+
+    def _rows(self, table: str, after: int, last: int) -> Iterator[bytes]:
+        query = f"SELECT crc, entry FROM {table} WHERE number = ?"
+        with self._reading():
+            for number in range(after + 1, last + 1):
+                if (row := self._db.execute(query, [number]).fetchone()) is None:
+                    raise self._folder.damaged(f"entry {number} of the {table} is missing")
+                if not isinstance(row[1], bytes) or zlib.crc32(row[1]) != row[0]:
+                    raise self._folder.damaged(f"entry {number} of the {table} fails its checksum")
+                yield row[1]
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
@@ -113,25 +132,126 @@ class SqliteJournal(Journal):
             raise self._folder.unusable(error) from None
         except sqlite3.Error as error:
             if any(word in str(error) for word in ("full", "I/O", "open", "readonly", "locked")):
-                raise JournalError(self._cannot_write(error)) from None
+                raise JournalError(self._folder.cannot_write(error)) from None
             raise self._folder.damaged(str(error)) from None
+
+    # Writing.
+
+    def check(self) -> None:
+        with self._writing():
+            self._folder.check()
+            self._folder.reserve.refill()
+
+    def space(self) -> Space:
+        return Space(self._folder.capacity(), self._folder.free())
+
+    def append(self, commit: int, entry: bytes) -> None:
+        if len(entry) > _LONGEST_ENTRY:
+            raise LogError(self._folder.cannot("a commit is too large for one row"))
+        # REPLACE, because an attempt that reported an error may still have landed.
+        self._insert("log", commit, entry)
+        with self._writing():
+            self._folder.acknowledge(commit)
+
+    def snapshot(self, commit: int, entries: Iterable[bytes]) -> Iterator[int]:
+        yield from self._delete("spare")  # What a snapshot that broke off has left.
+        pieces = size = 0
+        try:
+            for pieces, entry in enumerate(entries, 1):
+                self._insert("spare", pieces, entry)
+                size += len(entry)
+                yield len(entry)
+        except StuckError:
+            yield from self._delete("spare")  # These pieces may be what has filled the disk.
+            raise
+        self._write(self._db.executescript, _SWAP % (commit, pieces))
+        yield from self._delete("spare")
+        yield from self._delete("log", up_to=commit)
+        while self._pragma("freelist_count") * self._pragma("page_size") > max(_FREE_BYTES, size):
+            self._write(self._db.executescript, "PRAGMA incremental_vacuum(256)")
+            yield STEP_BYTES
+
+    def rewrite(self, commit: int, entries: Iterable[bytes]) -> None:
+        folder = self._folder
+        with self._writing():
+            (folder.path / DRAFT).unlink(missing_ok=True)
+            folder.reserve.spend_all()
+            try:
+                with contextlib.closing(_connect(folder.path / DRAFT)) as db:
+                    db.executescript(_SETTINGS + "PRAGMA journal_mode = OFF;" + _SCHEMA + "BEGIN;")
+                    rows = itertools.starmap(_row, enumerate(entries, 1))
+                    pieces = db.executemany("INSERT INTO snapshot VALUES (?, ?, ?)", rows).rowcount
+                    db.execute("UPDATE base SET covers = ?, pieces = ?", (commit, pieces))
+                    db.executescript("COMMIT;" + _WAL)
+                folder.adopt_draft(close_earlier=self._db.close)
+            finally:
+                (folder.path / DRAFT).unlink(missing_ok=True)
+            self._db = _connect(folder.path / DATABASE)
+            self._db.executescript(_SETTINGS + _WAL)
+            self._last_commit()  # The first read makes the write-ahead log.
+            folder.acknowledge(commit)
+            folder.watch()
+
+    def _insert(self, table: str, number: int, entry: bytes) -> None:
+        statement = f"INSERT OR REPLACE INTO {table} VALUES (?, ?, ?)"
+        self._write(self._db.execute, statement, _row(number, entry), size=len(entry))
+
+    def _delete(self, table: str, up_to: int = 2**62) -> Iterator[int]:
+        query = f"SELECT number, length(entry) FROM {table} WHERE number <= ? ORDER BY 1 LIMIT ?"
+        while True:
+            with self._writing():
+                self._prepare()
+                rows = self._db.execute(query, (up_to, _ROWS_A_STEP)).fetchall()
+            if not rows:
+                return
+            totals = itertools.accumulate(size for _, size in rows)
+            last, _ = rows[max(sum(total <= DELETE_BYTES for total in totals) - 1, 0)]
+            self._write(self._db.execute, f"DELETE FROM {table} WHERE number <= {last}")
+            yield STEP_BYTES
+
+    def _pragma(self, name: str) -> int:
+        with self._writing():
+            return int(self._db.execute(f"PRAGMA {name}").fetchone()[0])
+
+    def _prepare(self) -> None:
+        """Before each write, since a write would hide that a file had been cut short."""
+        self._folder.before_write()
+        if self._folder.format < FORMAT_VERSION:
+            self._transact(self._db.executescript, _SCHEMA)
+            self._folder.mark()
+
+    def _write(self, function: Callable[..., object], *args: object, size: int = 0) -> None:
+        """One transaction. If the disk is full, it is made again with a part of the reserve."""
+        with self._writing():
+            self._prepare()
+            try:
+                self._transact(function, *args)
+            except sqlite3.OperationalError:
+                if not self._folder.reserve.spend(size):
+                    raise
+                self._transact(function, *args)
+
+    def _transact(self, function: Callable[..., object], *args: object) -> None:
+        try:
+            function(*args)
+        except sqlite3.Error:
+            with contextlib.suppress(sqlite3.Error):
+                self._db.rollback()
+                self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # It may free enough.
+            self._folder.after_write(self._size, least_wal=0)
+            raise
+        self._folder.after_write(self._size, _WAL_BYTES)
+
+    def _size(self) -> int:
+        return self._pragma("page_count") * self._pragma("page_size")
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
         try:
             yield
+        except OSError as error:
+            raise StuckError(self._folder.cannot_write(error)) from None
+        except sqlite3.OperationalError as error:
+            raise LogError(self._folder.cannot_write(error)) from None
         except sqlite3.Error as error:
-            with contextlib.suppress(sqlite3.Error):
-                self._db.rollback()
-                self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # It may free enough.
-            if isinstance(error, sqlite3.OperationalError):
-                raise StuckError(self._cannot_write(error)) from None
-            raise self._folder.damaged(str(error)) from None
-
-    def _cannot_write(self, error: sqlite3.Error | OSError) -> str:
-        path = self._folder.path
-        full = "full" in str(error) or (
-            path.exists() and shutil.disk_usage(path).free < _NEARLY_FULL
-        )
-        reason = "the disk is full. Free some space there" if full else f"{error}. Check that disk"
-        return f"The server cannot write to its state folder {path}: {reason}."
+            raise self._folder.lose(f"{DATABASE} is damaged ({error})") from None

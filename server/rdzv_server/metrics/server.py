@@ -120,10 +120,41 @@ class Metrics:
         yield GaugeMetricFamily(
             "rdzv_journal_bytes", "The last snapshot and the log since.", engine.writer.bytes
         )
+        yield CounterMetricFamily(
+            "rdzv_journal_rewrites",
+            "Times that the state was written anew, since its log was lost or had no room.",
+            engine.writer.rewrites,
+        )
+        yield from self._limits(active)
         yield from self._counters()
         for one in (self._seals, self._messages, self._commits, self._commit_sizes, self._lag):
             yield one.family()
         yield from self._process.collect()
+
+    def _limits(self, active: bool) -> Iterator[Metric]:
+        usage, limits = self._engine.core.usage, self._engine.limits
+        warnings = CounterMetricFamily(
+            "rdzv_limit_warnings", "Warnings that over 80% of a limit is used.", labels=["limit"]
+        )
+        for limit, count in usage.warnings.items():
+            warnings.add_metric([limit], count)
+        yield warnings
+        if not active:
+            return
+        shares = GaugeMetricFamily(
+            "rdzv_limit_used_ratio", "The share of a limit that is in use.", labels=["limit"]
+        )
+        for limit, share in usage.shares.items():
+            shares.add_metric([limit], share)
+        yield shares
+        yield GaugeMetricFamily(
+            "rdzv_stored_bytes", "The keys and values of all jobs.", usage.total
+        )
+        yield GaugeMetricFamily(
+            "rdzv_stored_limit_bytes",
+            "The most that all jobs may store, by the memory and the disk.",
+            min(limits.total_bytes, usage.disk),
+        )
 
     def _counters(self) -> Iterator[Metric]:
         calls, refusals = self._engine.core.counts()

@@ -65,9 +65,13 @@ class Files:
 
     async def watch(self) -> None:
         """For the operator: those who cannot even connect are told nothing."""
+        warn_at = 0.0
         while True:
             self._counted = _open_files()
             self._note(full=self._counted > self._most)
+            if self._counted > 0.8 * self._most and time.monotonic() >= warn_at:
+                warn_at = time.monotonic() + _WARN_EVERY
+                log.warning("%s is over 80%% used. %s", self._named, _REMEDY)
             await asyncio.sleep(_LOOK_EVERY)
 
     def _note(self, full: bool) -> None:

@@ -50,7 +50,9 @@ class Timing:
 class Limits:
     jobs: int = 20_000  # Past jobs count too, but are collected to make room.
     world_size: int = 2**20
+    total_bytes: int = 2**62  # Of all generations. The command's default follows the memory.
     generation_bytes: int = 2**30
     generation_keys: int = 2**22  # Queue items, held locks and open barriers count as keys.
     pending_requests: int = 4096  # A member's blocked calls and unacknowledged writes.
     unread_bytes: int = 256 * 2**20  # Replies that a member has been slow to read.
+    value_bytes: int = 10**9  # Has no flag. Only `append` can come near it.

@@ -13,6 +13,7 @@ from rdzv_server.core.state.ledger import Ledger
 from rdzv_server.core.state.model import Gathering, Job, Link, Member
 from rdzv_server.core.state.outbox import Outbox
 from rdzv_server.core.state.timers import Timers
+from rdzv_server.core.state.usage import Usage
 
 SUSPENSION = 600.0  # How long a job is refused after a record of it could not be applied.
 
@@ -49,6 +50,7 @@ class Context:
     ledger: Ledger
     outbox: Outbox = field(default_factory=Outbox)
     timers: Timers = field(default_factory=Timers)
+    usage: Usage = field(default_factory=Usage)
     now: float = 0.0
     unix_offset: float = 0.0  # Added to `now`, gives the time of day. For display only.
     behind_until: float = 0.0  # The server is late with its own work, so no grace runs.

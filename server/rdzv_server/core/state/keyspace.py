@@ -21,6 +21,7 @@ class Keyspace:
         self.queues: dict[bytes, deque[bytes]] = {}  # Never holds an empty queue.
         self.bytes = 0
         self.queued = 0
+        self.parts: list[bytes] = []  # Of a large value, while a snapshot is replayed.
 
     def __contains__(self, key: bytes) -> bool:
         return key in self.values or key in self.queues
@@ -31,6 +32,8 @@ class Keyspace:
         return len(value) + (len(key) if old is None else -len(old))
 
     def put(self, key: bytes, value: bytes) -> None:
+        if self.parts:
+            value, self.parts = b"".join([*self.parts, value]), []
         self.bytes += self.growth(key, value)
         self.values[key] = value
 

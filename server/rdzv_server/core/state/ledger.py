@@ -69,6 +69,8 @@ class Ledger:
             raise ValueError(f"a record of kind {kind} before any seal")
         elif kind == "wrote":
             _write(generation, record.wrote)
+        elif kind == "members":
+            _add_members(generation, record.members)
         elif kind == "departed":
             _depart(generation, record.departed)
         elif kind == "ended":
@@ -97,10 +99,7 @@ class Ledger:
         summary = wire.copy(born.summary)
         leases = Leases[Member](self._timing.with_lease(summary.lease_ttl))
         job.generation = generation = Generation(job, leases, summary, born.progress_deadline)
-        for rank, entry in enumerate(born.members):
-            member = Member(generation, rank, entry.key, entry.process)
-            generation.members.append(member)
-            generation.by_key[member.key] = member
+        _add_members(generation, born)
 
     def _collect(self, job: Job) -> None:
         if (generation := job.generation) is not None:
@@ -109,6 +108,13 @@ class Ledger:
                 self.diagnoses.forget(job.name, summary.number)
             _empty(generation)
             job.generation = None
+
+
+def _add_members(generation: Generation, born: Born) -> None:
+    for rank, entry in enumerate(wire.copy(born).members, len(generation.members)):
+        member = Member(generation, rank, entry.key, entry.process)
+        generation.members.append(member)
+        generation.by_key[member.key] = member
 
 
 def _empty(generation: Generation) -> None:
@@ -123,7 +129,7 @@ def _empty(generation: Generation) -> None:
 def _depart(generation: Generation, departed: Departed) -> None:
     member = generation.members[departed.rank]
     if departed.HasField("death"):
-        member.state, member.death = transition(member.state, DEAD), departed.death
+        member.state, member.death = transition(member.state, DEAD), wire.copy(departed.death)
     else:
         member.state = transition(member.state, LEFT)
         member.replies.clear()
@@ -157,6 +163,8 @@ def _write(generation: Generation, wrote: Wrote) -> None:
         generation.rounds.withdraw(wrote.keys[0], wrote.round, wrote.rank)
     elif effect == Wrote.DONE:
         generation.members[wrote.rank].done = True
+    elif effect == Wrote.PART:
+        keys.parts += wrote.values
     replies = generation.members[wrote.rank].replies
     if wrote.HasField("reply"):
         replies[wrote.request] = wrote.reply

@@ -12,7 +12,7 @@ from rdzv_server.core.state.context import Context, RefusedError
 from rdzv_server.core.state.model import Generation, Member, Waiter
 from rdzv_server.core.state.rounds import Round
 from rdzv_server.core.store import waits
-from rdzv_server.core.store.writes import make_room
+from rdzv_server.core.store.quotas import make_room
 
 _CALLS: dict[int, str] = {
     pb.Meet.BARRIER: "barrier",
@@ -37,7 +37,7 @@ def arrive(ctx: Context, member: Member, request: int, call: pb.Meet) -> None:
     gives = is_source or call.kind == pb.Meet.ALL_GATHER
     values = [call.value] if gives else []
     _check(generation, rounds.get(number), call, gives)
-    make_room(ctx, generation, sum(map(len, values)), number not in rounds)
+    make_room(ctx, member, sum(map(len, values)), number not in rounds)
     arrival = {"keys": [name], "values": values, "round": number, "meeting_kind": call.kind}
     ctx.write(member, request, Wrote.ARRIVE, **arrival)
     if request not in member.replies:

@@ -9,7 +9,7 @@ from rdzv_server.core.state import wire
 from rdzv_server.core.state.context import Context
 from rdzv_server.core.state.model import LockKey, Member, Waiter
 from rdzv_server.core.store import waits
-from rdzv_server.core.store.writes import make_room
+from rdzv_server.core.store.quotas import make_room
 
 
 def _key(member: Member, call: pb.Lock) -> LockKey:
@@ -21,7 +21,7 @@ def lock(ctx: Context, member: Member, request: int, call: pb.Lock) -> None:
     if key in member.generation.holders:
         waits.block(ctx, Waiter(member, request, "lock", name, ctx.now, host=host))
     else:
-        make_room(ctx, member.generation, 0, 1)
+        make_room(ctx, member, 0, 1)
         _grant(ctx, member, request, key)
 
 

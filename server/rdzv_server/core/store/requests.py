@@ -4,12 +4,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from rdzv_proto import limits
+from rdzv_proto.text import size
 from rdzv_proto.torch_text import key_name
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.types_pb2 import Error
+from rdzv_server.core.state import phrases
 from rdzv_server.core.state.context import Context, RefusedError
 from rdzv_server.core.state.model import Link, Member
-from rdzv_server.core.store import barriers, locks, reads, waits, writes
+from rdzv_server.core.state.usage import NEAR
+from rdzv_server.core.store import barriers, locks, quotas, reads, waits, writes
 
 _Fields = Callable[[Any], Sequence[bytes]]
 
@@ -75,21 +78,39 @@ def _run(ctx: Context, link: Link, member: Member, request: pb.Request) -> None:
     ctx.work += len(keys)
     if oversize := limits.oversize(keys, rule.values(call)):
         raise RefusedError(Error.LIMIT, oversize)
-    pending = len(member.waiters) + len(member.replies)
-    if pending >= ctx.limits.pending_requests and name != "unlock":
-        raise RefusedError(
-            Error.LIMIT,
-            f"Rank {member.rank} has {ctx.limits.pending_requests} calls pending, which is the "
-            "limit. Make fewer at once, or raise the server's --max-pending-requests.",
-        )
-    if link.unread > ctx.limits.unread_bytes and name != "unlock":
-        raise waits.too_much_unread(ctx, member)
+    if name != "unlock":
+        _check_backlog(ctx, link, member)
     generation = member.generation
     if rule.doing and not generation.running:
         doing = f"{rule.doing} {key_name(keys[0] if keys else b'')}"
         waits.peer_failed(ctx, member, request.id, generation.summary.cause, doing)
     else:
         rule.run(ctx, member, request.id, call)
+
+
+def _check_backlog(ctx: Context, link: Link, member: Member) -> None:
+    calls, unread = ctx.limits.pending_requests, ctx.limits.unread_bytes
+    if len(member.waiters) + len(member.replies) >= calls:
+        raise RefusedError(
+            Error.LIMIT,
+            f"Rank {member.rank} has {calls} calls pending, which is the "
+            "limit. Make fewer at once, or raise the server's --max-pending-requests.",
+        )
+    if link.unread > unread:
+        raise waits.too_much_unread(ctx, member)
+    # Not for writes: the client holds those back by itself, so they never reach the limit.
+    if len(member.waiters) > NEAR * calls:
+        _warn(ctx, member, "pending_requests", f"{calls} calls pending")
+    if link.unread > NEAR * unread:
+        _warn(ctx, member, "unread_bytes", f"{size(unread)} of replies that it has not read")
+
+
+def _warn(ctx: Context, member: Member, limit: str, shown: str) -> None:
+    text = (
+        f"Rank {member.rank} of {phrases.where(member.generation)}, has over 80% of its limit of "
+        f"{shown}. Make fewer calls at once, or raise the server's --max-{limit.replace('_', '-')}."
+    )
+    quotas.warn(ctx, limit, member, text)
 
 
 def keep_only(ctx: Context, member: Member, unanswered: set[int], up_to: int) -> None:

@@ -3,33 +3,19 @@
 Each is recorded together with its reply, so that a retry gets that reply and has no second effect.
 """
 
-from rdzv_proto.text import printable, quoted, size
+from rdzv_proto.text import printable, quoted
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.journal_pb2 import Wrote
 from rdzv_proto.v1.types_pb2 import Error
 from rdzv_server.core.state import phrases, wire
 from rdzv_server.core.state.context import Context, RefusedError
 from rdzv_server.core.state.keyspace import INT64_MIN, counter
-from rdzv_server.core.state.model import Generation, Member, Waiter
+from rdzv_server.core.state.model import Member, Waiter
+from rdzv_server.core.state.usage import NEAR
 from rdzv_server.core.store import read_leases, reads, waits
+from rdzv_server.core.store.quotas import make_room, warn
 
 _List = list[bytes]
-
-
-def make_room(ctx: Context, generation: Generation, new_bytes: int, new_keys: int) -> None:
-    keys, limits = generation.keys, ctx.limits
-    count = len(keys.values) + keys.queued + len(generation.holders) + generation.rounds.count
-    if new_bytes > 0 and keys.bytes + generation.rounds.bytes + new_bytes > limits.generation_bytes:
-        limit = f"{size(limits.generation_bytes)}", "--max-generation-bytes"
-    elif new_keys and count + new_keys > limits.generation_keys:
-        limit = f"{limits.generation_keys} keys", "--max-generation-keys"
-    else:
-        return
-    raise RefusedError(
-        Error.LIMIT,
-        f"This write would take {phrases.where(generation)}, past its limit of {limit[0]}. "
-        f"Delete keys that are no longer needed, or raise the server's {limit[1]}.",
-    )
 
 
 def set_(ctx: Context, member: Member, request: int, call: pb.Pairs) -> None:
@@ -39,7 +25,7 @@ def set_(ctx: Context, member: Member, request: int, call: pb.Pairs) -> None:
         raise RefusedError(Error.INVALID, "A set needs as many values as keys.")
     pairs = dict(zip(keys, values, strict=True))
     new = [key for key in pairs if key not in generation.keys.values]
-    make_room(ctx, generation, sum(map(generation.keys.growth, pairs, pairs.values())), len(new))
+    make_room(ctx, member, sum(map(generation.keys.growth, pairs, pairs.values())), len(new))
     _record(ctx, member, request, Wrote.PUT, list(pairs), list(pairs.values()), wire.OK)
     for key in new:
         read_leases.created(ctx, member, key, pairs[key])
@@ -82,8 +68,15 @@ def compare_set(ctx: Context, member: Member, request: int, call: pb.CompareSet)
 
 def append(ctx: Context, member: Member, request: int, call: pb.Pair) -> None:
     key, value = call.key, call.value
-    new = key not in member.generation.keys.values
-    make_room(ctx, member.generation, len(value) + len(key) * new, new)
+    values = member.generation.keys.values
+    new, before, most = key not in values, len(values.get(key, b"")), ctx.limits.value_bytes
+    if before + len(value) > NEAR * most:
+        limit = f"the limit of {most:,} bytes for one value. Use several keys."
+        if before + len(value) > most:
+            raise RefusedError(Error.LIMIT, f"This append would take {quoted(key)} past {limit}")
+        where = phrases.where(member.generation)
+        warn(ctx, "value_bytes", member, f"{quoted(key)} of {where}, is over 80% of {limit}")
+    make_room(ctx, member, len(value) + len(key) * new, new, copied=before)
     _change(ctx, member, request, Wrote.APPEND, key, [value], wire.OK)
     ctx.work += len(member.generation.keys.values[key]) >> 12
 
@@ -97,7 +90,7 @@ def delete(ctx: Context, member: Member, request: int, call: pb.Key) -> None:
 
 def queue_push(ctx: Context, member: Member, request: int, call: pb.Pair) -> None:
     generation, key = member.generation, call.key
-    make_room(ctx, generation, len(key) + len(call.value), 1)
+    make_room(ctx, member, len(key) + len(call.value), 1)
     _change(ctx, member, request, Wrote.PUSH, key, [call.value], wire.OK)
     while waiter := next(iter(waits.lines(generation, "queue_pop", key).get(None, ())), None):
         waits.unblock(waiter)
@@ -130,7 +123,7 @@ def _pop(ctx: Context, member: Member, request: int, key: bytes) -> None:
 
 def _put(ctx: Context, member: Member, request: int, key: bytes, value: bytes, body: bytes) -> None:
     keys = member.generation.keys
-    make_room(ctx, member.generation, keys.growth(key, value), key not in keys.values)
+    make_room(ctx, member, keys.growth(key, value), key not in keys.values)
     _change(ctx, member, request, Wrote.PUT, key, [value], body)
 
 

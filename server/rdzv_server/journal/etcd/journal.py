@@ -10,6 +10,7 @@ the `head` that it follows, which makes a request that lands twice or late harml
 """
 
 import contextlib
+import itertools
 import json
 import secrets
 import zlib
@@ -19,6 +20,7 @@ from typing import NamedTuple
 from rdzv_proto.v1.etcd_pb2 import Etcd
 from rdzv_server.journal.base import (
     FORMAT_VERSION,
+    STEP_BYTES,
     DeposedError,
     Journal,
     JournalError,
@@ -30,7 +32,9 @@ from rdzv_server.journal.etcd.election import Election
 from rdzv_server.journal.etcd.settings import Settings
 
 PART_BYTES = 2**19  # A third of etcd's default limit, so that its heartbeats get in between.
-_PAGE_BYTES = 4 * 2**20
+_PAGE_BYTES = 8 * 2**20
+_PAGE_PARTS = _PAGE_BYTES // PART_BYTES
+_RANGE = 1024  # Entries that one request reads or deletes, at most.
 
 
 class Head(NamedTuple):
@@ -56,15 +60,13 @@ def _key(folder: bytes, number: int) -> bytes:
     return b"%s%016x/" % (folder, number)
 
 
+def _entry_of(part: Etcd.Item) -> bytes:
+    return part.key.rpartition(b"/")[0]
+
+
 def _end(folder: bytes) -> bytes:
     """The first key after all that start with `folder`, which ends in a slash."""
     return folder[:-1] + b"0"
-
-
-def _crc(entries: Iterable[bytes], crc: int) -> int:
-    for entry in entries:
-        crc = zlib.crc32(entry, crc)
-    return crc
 
 
 class EtcdJournal(Journal):
@@ -77,6 +79,7 @@ class EtcdJournal(Journal):
         self._loaded = Head()  # As far as `load` has read.
         self._head = Head()  # What the next write follows.
         self._has_orphans = False  # There may be parts of a snapshot that was never finished.
+        self._draft = 0  # The id of the snapshot that is being written.
 
     def __str__(self) -> str:
         return str(self._settings)
@@ -85,7 +88,7 @@ class EtcdJournal(Journal):
         self._read_head()  # A server must not take over a state that it cannot read.
         if not self._election.campaign(wait):
             return False
-        self._head, self._has_orphans = self._read_head()[0], True
+        self._head, self._has_orphans, self._draft = self._read_head()[0], True, 0
         return True
 
     def sure(self) -> bool:
@@ -103,24 +106,12 @@ class EtcdJournal(Journal):
     def load(self, after: int) -> Tail:
         head, revision = self._read_head()
         known = self._loaded
-        if after and after == known.commit and head.covers <= after <= head.commit:
-            size = head.size - known.size * (head.snapshot == known.snapshot)
-            log = self._read_log(after, head.commit, size, revision)
-            if log is not None and _crc(log, known.crc) == head.crc:
-                self._loaded = head
-                return Tail(log, head.commit, from_scratch=False)
-            # Damage, or another history: a backup was restored. Reading it all tells which.
-        pieces = []
-        if head.snapshot:
-            folder = _key(self._snapshots, head.snapshot)
-            pieces = self._read(folder, _end(folder), _PAGE_BYTES // PART_BYTES, revision)
-        if _crc(pieces, 0) != head.snapshot_crc:
-            raise self._damaged("the snapshot is incomplete or fails its checksum")
-        log = self._read_log(head.covers, head.commit, head.size, revision)
-        if log is None or _crc(log, head.covers_crc) != head.crc:
-            raise self._damaged("the log is incomplete or fails its checksum")
-        self._loaded = head
-        return Tail(pieces + log, head.commit, from_scratch=True)
+        follows = after == known.commit and head.covers <= after <= head.commit
+        if after and follows and (after < head.commit or known.crc == head.crc):
+            return Tail(self._read_log(head, after, known.crc, revision), head.commit, False)
+        pieces = self._read_snapshot(head, revision)
+        log = self._read_log(head, head.covers, head.covers_crc, revision)
+        return Tail(itertools.chain(pieces, log), head.commit, from_scratch=True)
 
     def _read_head(self) -> tuple[Head, int]:
         """With etcd's revision, at which the keys that it names are read."""
@@ -151,29 +142,43 @@ class EtcdJournal(Journal):
             pass
         raise self._damaged("its key `head` was not written by rdzv-server")
 
-    def _read_log(self, after: int, last: int, size: int, revision: int) -> list[bytes] | None:
-        """None if entries are missing."""
-        log: list[bytes] = []
-        average = min(max(size // max(last - after, 1), 1), PART_BYTES)
-        step = min(_PAGE_BYTES // average, 1024)
+    def _read_snapshot(self, head: Head, revision: int) -> Iterator[bytes]:
+        folder, crc = _key(self._snapshots, head.snapshot), 0
+        if head.snapshot:
+            for piece in self._read(folder, _end(folder), _PAGE_PARTS, revision, _PAGE_BYTES):
+                crc = zlib.crc32(piece, crc)
+                yield piece
+        if crc != head.snapshot_crc:
+            raise self._damaged("the snapshot is incomplete or fails its checksum")
+
+    def _read_log(self, head: Head, after: int, crc: int, revision: int) -> Iterator[bytes]:
+        # etcd limits a page by its keys alone, and any key of a large log may be a large one.
+        count, limit = 0, _RANGE if head.size <= _PAGE_BYTES else _PAGE_PARTS
         # Short ranges, since etcd walks all the keys of one, whatever the limit.
-        for first in range(after + 1, last + 1, step):
-            start, end = _key(self._log, first), _key(self._log, min(first + step, last + 1))
-            log += self._read(start, end, step, revision, min(size, _PAGE_BYTES))
-        return log if len(log) == last - after else None
+        for first in range(after + 1, head.commit + 1, _RANGE):
+            last = min(first + _RANGE - 1, head.commit)
+            start, end = _key(self._log, first), _key(self._log, last + 1)
+            for entry in self._read(start, end, limit, revision, min(head.size, _PAGE_BYTES)):
+                count, crc = count + 1, zlib.crc32(entry, crc)
+                yield entry
+        if count != head.commit - after or crc != head.crc:
+            raise self._damaged("the log is incomplete or fails its checksum")
+        self._loaded = head
 
     def _read(
-        self, start: bytes, end: bytes, limit: int, revision: int, expected: int = _PAGE_BYTES
-    ) -> list[bytes]:
-        entries: dict[bytes, list[bytes]] = {}
-        while True:
-            request = Etcd.Range(key=start, end=end, limit=limit, revision=revision)
-            page = self._client.range(request, max(expected, 0))
-            for item in page.items:
-                entries.setdefault(item.key.rpartition(b"/")[0], []).append(item.value)
-            if not page.more:
-                return [b"".join(entries.pop(name)) for name in list(entries)]
-            start = page.items[-1].key + b"\0"
+        self, start: bytes, end: bytes, limit: int, revision: int, expected: int
+    ) -> Iterator[bytes]:
+        def items(key: bytes) -> Iterator[Etcd.Item]:
+            while True:
+                request = Etcd.Range(key=key, end=end, limit=limit, revision=revision)
+                page = self._client.range(request, max(expected, 0))
+                yield from page.items
+                if not page.more:
+                    return
+                key = page.items[-1].key + b"\0"
+
+        for _, parts in itertools.groupby(items(start), _entry_of):
+            yield b"".join(part.value for part in parts)
 
     def _damaged(self, how: str) -> JournalError:
         return JournalError(
@@ -190,30 +195,50 @@ class EtcdJournal(Journal):
         while (old := self._head).commit == commit - 1:
             crc, size = zlib.crc32(entry, old.crc), old.size + len(entry)
             head = old._replace(format=FORMAT_VERSION, commit=commit, crc=crc, size=size)
-            sweep = self._sweep(old.snapshot) if self._has_orphans else []
+            sweep = self._sweep(old.snapshot) if self._has_orphans and not self._draft else []
             if all(self._write([put(*part)]) for part in early):
                 self._write(final + sweep, head)
             if self._head == head:  # By this request, or by an earlier copy of it.
-                self._has_orphans = False
+                self._has_orphans &= not sweep
                 return
         raise self._deposed("somebody else has written to it")
 
-    def snapshot(self, commit: int, entries: Iterable[bytes]) -> None:
-        old, name, crc = self._head, secrets.randbits(52) + 1, 0
+    def snapshot(self, commit: int, entries: Iterable[bytes]) -> Iterator[int]:
+        return self._snapshot(self._head, entries)
+
+    def _snapshot(self, then: Head, entries: Iterable[bytes]) -> Iterator[int]:
+        name, crc = secrets.randbits(52) + 1, 0
         folder = _key(self._snapshots, name)
-        self._has_orphans = True
+        self._draft = name
         try:
             for number, entry in enumerate(entries):
                 crc = zlib.crc32(entry, crc)
-                if not all(self._write([put(*part)]) for part in _parts(folder, number, entry)):
-                    raise StuckError("The snapshot before it has only just landed.")
+                for key, part in _parts(folder, number, entry):
+                    if not self._write([put(key, part)]):
+                        raise StuckError("The snapshot before it has only just landed.")
+                    yield len(part)
         except StuckError:
+            self._draft, self._has_orphans = 0, True
             with contextlib.suppress(StuckError):  # These parts may be what has filled etcd.
                 self._write([delete(folder, _end(folder))])
             raise
-        head = Head(FORMAT_VERSION, commit, old.crc, 0, commit, old.crc, name, crc)
-        self._write([delete(self._log, _end(self._log)), *self._sweep(name)], head)
-        self._has_orphans = self._head != head
+        head = self._head._replace(
+            size=self._head.size - then.size,
+            covers=then.commit,
+            covers_crc=then.crc,
+            snapshot=name,
+            snapshot_crc=crc,
+        )
+        self._draft, self._has_orphans = 0, True
+        self._write(self._sweep(name), head)
+        if self._head != head:
+            raise StuckError("The snapshot before it has only just landed.")
+        self._has_orphans, start = False, self._log  # From the start: a crash may have left some.
+        for after in range(then.covers, then.commit, _RANGE):
+            end = _key(self._log, min(after + _RANGE, then.commit) + 1)
+            self._write([delete(start, end)])
+            start = end
+            yield STEP_BYTES
 
     def _sweep(self, keep: int) -> list[Etcd.Operation]:
         """Only along with a change of `head`, after which no other snapshot can still land."""
