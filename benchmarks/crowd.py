@@ -53,7 +53,7 @@ class Crowd:
                 job=job, rank=rank, world_size=size, process=process, watch=[_DUMP_KEY]
             )
             member = self.members[rank] = AsyncMember(server, request)
-            member._driver.stalls = ranks_each == 1 if presence is None else presence
+            member._role.stalls = ranks_each == 1 if presence is None else presence
             member.subscribe(lambda: self._note_failure(rank))
             await member.join(600)
 

@@ -24,6 +24,8 @@ from rdzv._protocol.status import Status
 from rdzv._transport.aio import AioDriver
 from rdzv._transport.channel import Server
 from rdzv._transport.driver import Driver
+from rdzv._transport.relayed import RelayedDriver
+from rdzv._transport.roles import MemberRole
 from rdzv._transport.threads import ThreadDriver
 from rdzv_proto import limits
 from rdzv_proto.text import duration
@@ -45,7 +47,12 @@ _FORKED = (
 class Member:
     """No method here waits for the server."""
 
-    def __init__(self, server: Server, request: pb.Join, driver: type[Driver]) -> None:
+    def __init__(
+        self,
+        server: Server,
+        request: pb.Join,
+        driver: Callable[[MemberRole, Callable[[], None]], Driver],
+    ) -> None:
         self.server, self.request = server, request
         self.forked = False  # Set in the child, where no thread of ours runs and no lock is safe.
         self._session = session = Session(request)
@@ -53,7 +60,8 @@ class Member:
         self.id, self.cache, self.joining = session.member_id, session.cache, session.joining
         self.stop_poll = session.stop_poll
         self._deadlines = Deadlines(session, str(server))
-        self._driver = driver(server, session, self._on_news)
+        self._role = MemberRole(server, session, stalls=driver is not AioDriver)
+        self._driver = driver(self._role, self._on_news)
         self._subscribers: list[Callable[[], None]] = []
 
     @property
@@ -191,7 +199,7 @@ class BlockingMember(Member):
     """A process's own membership. Any number of threads may use it at once."""
 
     def __init__(self, server: Server, request: pb.Join) -> None:
-        super().__init__(server, request, ThreadDriver)
+        super().__init__(server, request, RelayedDriver if server.relay else ThreadDriver)
         self.pid = os.getpid()
         # A process that joins again in the same place leaves its earlier membership.
         self.place = str(server), request.job, -1 if self.status.elastic else request.rank

@@ -19,6 +19,7 @@ _COMMANDS = {
     "resume": "Let a drained host in again.",
     "abort": "Fail a job's running generation.",
     "agent": "Serve a node's stock torch processes as a sidecar.",
+    "relay": "Run a command whose ranks share one connection a node.",
     "demo": "Kill a rank, read the error, run again.",
 }
 

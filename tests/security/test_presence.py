@@ -79,7 +79,7 @@ def test_only_the_secret_id_opens_a_presence(start_server, watch, tmp_path):
 def test_a_member_has_few_presences_and_only_the_newest_counts(start_server, watch):
     server = start_server(lease=60, grace=2)
     peer, victim = server.world(2)
-    victim._member._driver.presence.close()
+    victim._member._role.presence.close()
     calls = []
     for _ in range(8):
         calls.append(watch(server, presence.service_name("job", victim._member.id)))

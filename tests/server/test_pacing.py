@@ -9,14 +9,14 @@ import pytest
 
 from rdzv._config import settings
 from rdzv._member import AsyncMember
-from rdzv._transport.channel import attach_method
+from rdzv._transport.channel import ATTACH, sized
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.types_pb2 import GenerationSummary
 from rdzv_server.core import Limits, Timing
 from rdzv_server.engine import Engine
 from rdzv_server.journal import open_journal
 from rdzv_server.rpc.pacing import Pacer
-from rdzv_server.rpc.stream import Stream
+from rdzv_server.rpc.stream import MemberStream
 
 
 def hello(job, rank, size):
@@ -86,8 +86,10 @@ def test_a_leave_that_the_pacer_holds_counts_although_the_stream_closes():
         running = asyncio.create_task(engine.run())
         await engine.settled.wait()
         incoming, outgoing, asked = asyncio.Queue(), asyncio.Queue(), asyncio.Event()
-        stream = Stream(engine, Mock(read=incoming.get, write=outgoing.put))
-        served = asyncio.create_task(stream.run(lambda first: None))
+        stream = MemberStream(
+            engine, Mock(read=incoming.get, write=outgoing.put), lambda _: None, ()
+        )
+        served = asyncio.create_task(stream.run())
 
         async def say(message, until):
             incoming.put_nowait(message.SerializeToString())
@@ -117,7 +119,7 @@ def test_a_small_job_is_let_in_ahead_of_a_large_ones_queue(start_server):
         welcomed = []
 
         async def attach(job, rank, size):
-            stream = channel.stream_stream(attach_method(size))()
+            stream = channel.stream_stream(sized(ATTACH, size))()
             await stream.write(hello(job, rank, size).SerializeToString())
             return job, stream
 

@@ -18,7 +18,8 @@ import psutil
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PATIENCE = 120  # Only a failing test waits this long, so it can be generous to a busy machine.
+# Only a failing test waits this long, so it can be generous to a busy machine.
+PATIENCE = float(os.environ.get("RDZV_TEST_PATIENCE", 120))
 _PORTS = range(20_000, 29_000)  # Below those that the kernel hands out, and below our defaults.
 _CLAIMS = 200
 _claims = []

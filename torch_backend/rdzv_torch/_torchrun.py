@@ -3,10 +3,12 @@
 - Each agent is a member of the elastic job JOB/nodes, which says who takes part and in what order.
 - Its workers inherit RDZV_URL, and form a generation of JOB under a run id that names the nodes'
   generation. So workers of two restarts never meet, and `rdzv why JOB` shows the workers.
+- The agent hosts a relay, so that it and all its workers, of every restart, share one connection.
 - The server pushes every reason to re-form. torchrun's polls read what has arrived.
 """
 
 import contextlib
+import dataclasses
 import logging
 import os
 import re
@@ -25,6 +27,7 @@ from rdzv._config import settings, url
 from rdzv._errors import JobFinishedError
 from rdzv._member import BlockingMember, failure_of
 from rdzv._policy import Action
+from rdzv._relay import RelayThread
 from rdzv_proto import released, run_ids
 from rdzv_proto import variables as environment
 from rdzv_proto.text import duration, parse_duration, printable, unwrapped
@@ -61,7 +64,12 @@ _NEEDLESS = {
     *("is_host", "store_type", "read_timeout", "close_timeout", "heartbeat_timeout"),
     *("keep_alive_interval", "keep_alive_max_attempt", "use_libuv", "rank"),
 }
-_OWN_OPTIONS = {"last_call": parse_duration, "stop_timeout": parse_duration, "multiple_of": _count}
+_OWN_OPTIONS: url.Readers = {
+    "last_call": parse_duration,
+    "stop_timeout": parse_duration,
+    "multiple_of": _count,
+    "relay": settings.flag,
+}
 _VARIABLES = {
     "token_file": "RDZV_TOKEN_FILE",
     "tls": "RDZV_TLS",
@@ -134,6 +142,7 @@ class Handler(elastic.RendezvousHandler):
         self._workers: _workers.Workers | None = None
         self._saving: Saving | None = None
         self._master_store = _master.MasterStore()
+        self._relay: RelayThread | None = None
         self._closed = False
         self._told = ""
 
@@ -146,7 +155,10 @@ class Handler(elastic.RendezvousHandler):
                 "There is no endpoint. Pass --rdzv-endpoint HOST:PORT, or set RDZV_ENDPOINT."
             )
         security = {name: options[name] for name in url.SECURITY if name in options}
-        self._server = settings.server(endpoint, **security)
+        self._server = dataclasses.replace(settings.server(endpoint, **security), relay="")
+        self._wants_relay = options.pop(
+            "relay", bool(settings.relay_name(_users("RDZV_RELAY") or "on"))
+        )
         self._timeout = settings.timeout(options.get("timeout"))
         self._stop_timeout = settings.stop_timeout(options.pop("stop_timeout", None))
         self._request = pb.Join(
@@ -199,6 +211,7 @@ class Handler(elastic.RendezvousHandler):
         """None if the new generation ended before it could be used."""
         if self._closed:
             raise elastic.RendezvousClosedError(f"This node has left {printable(self._job)}.")
+        self._start_relay()
         group = rdzv.Group(self._join(), self._timeout)
         self._store = store = cast(NodeStore, NodeStore._on(group, self._timeout))
         self._request.previous_member_id = group._member.id
@@ -215,6 +228,12 @@ class Handler(elastic.RendezvousHandler):
         self._saving = agent and Saving(group._member, self._workers, self._stop_timeout)
         master = elastic.RendezvousStoreInfo(address, port)
         return elastic.RendezvousInfo(store, group.rank, group.world_size, master)
+
+    def _start_relay(self) -> None:
+        if self._wants_relay and self._relay is None:
+            with contextlib.suppress(OSError, RuntimeError):  # Each process then dials for itself.
+                self._relay = RelayThread()
+                self._server = dataclasses.replace(self._server, relay=self._relay.name)
 
     def _join(self) -> BlockingMember:
         member = BlockingMember(self._server, pb.Join.FromString(self._request.SerializeToString()))
@@ -254,6 +273,7 @@ class Handler(elastic.RendezvousHandler):
             "RDZV_ENDPOINT": endpoint,
             "RDZV_JOB": self._job,
             "RDZV_RUN_ID": options["run_id"],
+            "RDZV_RELAY": self._server.relay or "off",
             **({"RDZV_STOP_ON": options["stop_on"]} if "stop_on" in options else {}),
             **({"RDZV_LEASE_TTL": f"{options['lease_ttl']:f}"} if "lease_ttl" in options else {}),
             **{_VARIABLES[name]: str(options[name]) for name in _VARIABLES if name in options},
@@ -316,6 +336,8 @@ class Handler(elastic.RendezvousHandler):
             failed = not self._store.succeeded and bool(self._workers and self._workers.failed)
             self._store._member.leave(_failure(error, failed), self._store.succeeded)
             self._store._member.close()
+        if self._relay is not None:
+            self._relay.close()
         return True
 
 

@@ -8,6 +8,7 @@ import os
 import re
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from datetime import timedelta
@@ -171,9 +172,20 @@ def server(
         raise JoinError(
             "There is no endpoint. Pass the server's 'HOST:PORT', or set RDZV_ENDPOINT."
         )
-    return Server(
-        parse_endpoints(text), _token(token, token_file), _tls(tls, tls_ca, tls_cert, tls_key)
-    )
+    credentials = _token(token, token_file), _tls(tls, tls_ca, tls_cert, tls_key)
+    return Server(parse_endpoints(text), *credentials, relay_name(variable("RDZV_RELAY")))
+
+
+def relay_name(text: str) -> str:
+    """Empty for none."""
+    if is_off(text) or text == "0" or sys.platform != "linux":
+        return ""
+    if not re.fullmatch(r"[\w.:-]{0,64}", text, re.ASCII):
+        raise JoinError(
+            f"{quoted(text)} is no name for a relay (RDZV_RELAY), which has up to 64 letters, "
+            "digits, dots and dashes. Give the name that `rdzv relay` prints, or 'off'."
+        )
+    return text
 
 
 def _token(given: str | None, file: Path | None) -> Token | None:

@@ -11,7 +11,7 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import CodeType, TracebackType
 from typing import TYPE_CHECKING, NoReturn
 
@@ -44,6 +44,7 @@ class _Memberships:
 
 
 _ours = _Memberships()
+after_leaving: set[Callable[[], None]] = set()  # Called at exit.
 
 
 def joining(member: BlockingMember) -> None:
@@ -195,6 +196,8 @@ def _at_exit() -> None:
     if _ours.hooked:
         threading.excepthook = excepthook
     _close_all(uncaught_exception())
+    for action in list(after_leaving):
+        action()
 
 
 def _at_end_of_child() -> None:

@@ -1,20 +1,20 @@
-"""Where and when a member opens its next stream.
+"""Where and when a member, or a relay, opens its next stream.
 
 - It dials the address that served it last, at once and again and again.
 - While that fails or is slow, names are looked up and the other addresses are probed, in the
   background. So neither a name server nor a silent standby can hold up a return.
 - It turns to another address only once that has answered as the active server of its state.
+- A member that has a relay leaves all this to it, until the relay fails.
 """
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from rdzv._protocol.session import Session
+from rdzv._protocol.status import Status
 from rdzv_proto.address import Address, is_ip
 from rdzv_proto.text import listed
-from rdzv_proto.v1.member_pb2 import ServerMessage
 from rdzv_proto.v1.types_pb2 import Error
 
 COMPARE_WITHIN = 1.0  # What an endpoint that does not answer may add to a join.
@@ -31,6 +31,9 @@ class Target(NamedTuple):
     address: Address
 
 
+RELAY = Target(Address("relay", 0), Address("relay", 0))
+
+
 class Answer(NamedTuple):
     """How a probe, a look-up or a stream has ended."""
 
@@ -38,6 +41,41 @@ class Answer(NamedTuple):
     state_id: str = ""
     fatal: Error | None = None  # Trying again is of no use.
     standby: bool = False
+    unimplemented: bool = False  # The server lacks the method.
+
+
+class Caller(Protocol):
+    """What a stream is for: a member's Session, or a relay's Uplink."""
+
+    status: Status
+    heartbeat_due: float
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def timeout(self) -> float:
+        """For its first contact."""
+
+    @property
+    def has_more(self) -> bool: ...
+
+    @property
+    def news(self) -> object: ...
+
+    def update(self, **fields: Any) -> None: ...
+
+    def opened(self) -> None: ...
+
+    def outgoing(self, now: float) -> bytes | None: ...
+
+    def state_of(self, data: bytes) -> str: ...
+
+    def receive(self, data: bytes, now: float) -> None: ...
+
+    def closed(self) -> None: ...
+
+    def end(self, error: Error) -> None: ...
 
 
 class Network(Protocol):
@@ -86,7 +124,7 @@ class Reconnect:
 
     def __init__(
         self,
-        session: Session,
+        session: Caller,
         endpoints: Sequence[Address],
         network: Network,
         random: Callable[[], float],
@@ -104,8 +142,9 @@ class Reconnect:
         self._dialled_at = self._compare_until = math.inf
         self._failed = self._dropped = False
         # A large job keeps its server busy, and must not make that worse by searching.
-        size = max(session.join.world_size, session.join.elastic.max_size)
-        self._slow = 0.25 + min(size / 500, 10.0)
+        self._slow = 0.25 + min(session.size / 500, 10.0)
+        self.relayed = False  # Set before the first stream, to dial RELAY.
+        self._relays_target: Target | None = None
 
     @property
     def targets(self) -> list[Target]:
@@ -119,15 +158,18 @@ class Reconnect:
     def advance(self, now: float) -> float:
         status = self._session.status
         if status.over:
-            self._drop()
+            self.drop()
         if status.over or status.connected:
             return math.inf
+        if self.relayed:
+            self._preferred = RELAY
+            return self._try(None, _RETRY, now, lambda: self._dial(now))
         targets, due = self.targets, math.inf
         if self._comparing(targets, now):
             return min(self._compare_until, self._search(set(targets) - self._states.keys(), now))
         if self._preferred not in targets:
             self._preferred = next(iter(targets), None)
-            self._drop()
+            self.drop()
         if self._preferred is not None:
             due = self._try(None, _RETRY, now, lambda: self._dial(now))
         others = [target for target in targets if target != self._preferred]
@@ -140,7 +182,7 @@ class Reconnect:
         """Before the first stream, the servers of a list are asked whether they share a state."""
         if len(self._addresses) < 2 or self._dialled_at < math.inf:
             return False
-        within = min(COMPARE_WITHIN, self._session.joining.timeout / 2)
+        within = min(COMPARE_WITHIN, self._session.timeout / 2)
         self._compare_until = min(self._compare_until, now + within)
         if not self._unresolved and self._states.keys() >= set(targets):
             self._compare_until = now
@@ -189,7 +231,8 @@ class Reconnect:
         self._session.opened()
         self._network.dial(self._dialled)
 
-    def _drop(self) -> None:
+    def drop(self) -> None:
+        """Gives up the current stream."""
         if self._dialled is not None and not self._dropped:
             self._dropped = True
             self._network.hang_up()
@@ -228,18 +271,31 @@ class Reconnect:
             if self._dialled is None:
                 self._retries.pop(None, None)
             elif self._dialled != target:
-                self._drop()
+                self.drop()
 
     def received(self, data: bytes, now: float) -> None:
-        session = self._session
-        if not session.status.connected and self._dialled is not None and not self._dropped:
-            state_id = self._states[self._dialled] = ServerMessage.FromString(data).welcome.state_id
+        session, dialled = self._session, None if self.relayed else self._dialled
+        if not session.status.connected and dialled is not None and not self._dropped:
+            state_id = self._states[dialled] = session.state_of(data)
+            self._confirmed = False
             if self._is_foreign(state_id):
-                self._note(self._dialled.endpoint, Answer(_FOREIGN))
-                self._confirmed = False
-                self._drop()
+                self._note(dialled.endpoint, Answer(_FOREIGN))
+                self.drop()
         if not self._dropped:
             session.receive(data, now)
+
+    def relay_reaches(self, target: Target) -> None:
+        if target.endpoint in self._addresses:
+            self._relays_target = target
+            self._addresses[target.endpoint] = [target.address]
+
+    def relay_failed(self, now: float) -> None:
+        """In place of `closed`. From now on the member dials the server itself."""
+        self.closed(Answer(), now)
+        self.relayed, self._failed, self._retries = False, False, {}
+        self._preferred = self._relays_target
+        if self._preferred is None:
+            self._dialled_at = math.inf
 
     def closed(self, answer: Answer, now: float) -> None:
         served = self._session.status.connected and now - self._dialled_at > _SERVED

@@ -76,6 +76,7 @@ class Session:
         self.busy = False
         self.waiting: float | None = None
         self.heartbeat_due = math.inf
+        self.prompted = False  # A relay calls `prompt` when a heartbeat is due.
         self._interval = self._progress_due = 0.0
         self._jitter = self.member_id[0] / 256  # Spreads a large job's heartbeats.
         self._told_progress: Progress | None = None
@@ -97,6 +98,19 @@ class Session:
         self._acks: list[int] = []
         self._next: pb.ClientMessage | None = None
         self._attached = False  # The current stream speaks for a member, not for a joiner.
+
+    @property
+    def size(self) -> int:
+        return max(self.join.world_size, self.join.elastic.max_size)
+
+    @property
+    def timeout(self) -> float:
+        return self.joining.timeout
+
+    @property
+    def news(self) -> object:
+        """With the status, this changes whenever the member has something new to act on."""
+        return len(self.notices), self.inspect, self.vouch
 
     def update(self, **fields: Any) -> None:
         self.status = self.status._replace(**fields)
@@ -161,9 +175,13 @@ class Session:
         cancels, unsent = self._cancels, self._unsent
         return bool(cancels) and (not unsent or max(cancels) < unsent[0].request.id)
 
+    def prompt(self) -> None:
+        if self._attached:
+            self.heartbeat_due = -math.inf
+
     def outgoing(self, now: float) -> bytes | None:
         if self._attached and self.heartbeat_due == math.inf:
-            self.heartbeat_due = now + self._interval * self._jitter
+            self.heartbeat_due = now + self._interval * (2 if self.prompted else self._jitter)
         due = now >= self.heartbeat_due
         if self.status.over or not (due or self.has_more):
             return None
@@ -177,7 +195,8 @@ class Session:
             # Calls put heartbeats off, so they carry the progress too.
             if due or now >= self._progress_due or self._has_news():
                 self._beat(self._draft().heartbeat, now)
-            self.heartbeat_due = now + self._interval * (0.8 + 0.2 * self._jitter)
+            share = 2 if self.prompted else 0.8 + 0.2 * self._jitter
+            self.heartbeat_due = now + self._interval * share
         if self._unsent_leave is not None and not self._unsent:
             self._draft().leave.CopyFrom(self._unsent_leave)
             self._unsent_leave = None
@@ -231,6 +250,10 @@ class Session:
         return self._next
 
     # What arrives.
+
+    def state_of(self, data: bytes) -> str:
+        """Of the server that begins a stream with this."""
+        return pb.ServerMessage.FromString(data).welcome.state_id
 
     def receive(self, data: bytes, now: float) -> None:
         message = pb.ServerMessage.FromString(data)

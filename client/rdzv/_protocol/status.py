@@ -7,6 +7,8 @@ from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.types_pb2 import Cause, Error, Stop
 
 SILENT = "it does not answer"
+# Assumed until a server has said.
+DEFAULT_WELCOME = pb.Welcome(lease_ttl=15.0, reconnect_grace=3.0, heartbeat_interval=5.0)
 
 
 class Status(NamedTuple):

@@ -12,16 +12,14 @@ from typing import Any
 import grpc
 
 from rdzv._protocol.reconnect import Answer, Target
-from rdzv._protocol.session import Session
 from rdzv._transport import channel
 from rdzv._transport.driver import Driver
+from rdzv._transport.roles import Role
 
 
 class AioDriver(Driver):
-    stalls = False
-
-    def __init__(self, server: channel.Server, session: Session, on_news: Callable[[], None]):
-        super().__init__(server, session, on_news)
+    def __init__(self, role: Role, on_news: Callable[[], None]):
+        super().__init__(role, on_news)
         self.reader: asyncio.Task[None] | None = None
         self._loop = asyncio.get_running_loop()
         self._wake = asyncio.Event()
@@ -55,17 +53,16 @@ class AioDriver(Driver):
             except asyncio.CancelledError:  # That is how gRPC reports our own hang-up.
                 if self.reconnect.wanted:
                     raise
-            self.step(self.reconnect.closed, answer)
+            self.step(self.reconnect.closed, self._role.judge(answer))
 
     async def _serve(self, target: Target) -> None:
         async with self._channel(target, grpc.aio) as own:
-            attach = own.stream_stream(channel.attach_method(self._size))
-            stream = self._stream = attach(metadata=self._metadata())
+            stream = self._stream = self._attach(own)
             writer = self._loop.create_task(self._write(stream))
             try:
                 while self.reconnect.wanted and (data := await stream.read()) is not grpc.aio.EOF:
                     if not self._session.status.connected:
-                        self._greeted(target, await stream.initial_metadata())
+                        self._role.greeted(target, await stream.initial_metadata())
                     self._received(data)
             finally:
                 writer.cancel()

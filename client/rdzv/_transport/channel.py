@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import grpc
 
 from rdzv._protocol.reconnect import Answer, Target
-from rdzv._protocol.session import Session
-from rdzv._protocol.status import SILENT
+from rdzv._protocol.status import DEFAULT_WELCOME, SILENT
 from rdzv._transport import handshake
 from rdzv._transport.credentials import Tls, Token
 from rdzv_proto import limits, released, tokens
@@ -24,7 +23,6 @@ CLOSED = "the connection was closed"
 HTTP_PORT = "that port speaks HTTP/1, so it may be the server's --http port"
 _INFO = "/rdzv.v1.Admin/Info"
 _PROBE_WITHIN = 5.0
-_DEFAULT_LEASE = (15.0, 3.0)  # With its grace. Assumed until a server has said.
 _REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
 # gRPC says only in its text why it could not connect.
 _UNREACHED = {
@@ -48,8 +46,8 @@ Options = list[tuple[str, int | str]]
 Metadata = tuple[tuple[str, str | bytes], ...]
 
 
-def attach_method(world_size: int) -> str:
-    return ATTACH + "Large" * (world_size > limits.SMALL_JOB)
+def sized(method: str, world_size: int) -> str:
+    return method + "Large" * (world_size > limits.SMALL_JOB)
 
 
 def look_up(endpoint: Address) -> tuple[list[Address], Answer]:
@@ -95,7 +93,8 @@ def lease_timing(world_size: int, welcome: Welcome | None) -> Timing:
     It waits a whole lease for an answer. So it never starts the grace by hanging up during a
     shorter outage, and is made anew after one without waiting for TCP's next retransmission.
     """
-    lease, grace = (welcome.lease_ttl, welcome.reconnect_grace) if welcome else _DEFAULT_LEASE
+    welcome = welcome or DEFAULT_WELCOME
+    lease, grace = welcome.lease_ttl, welcome.reconnect_grace
     ping = min(grace, lease) / 3 * min(max(1.0, world_size / 2000), 2.0)
     return stream_timing(world_size)._replace(ping=max(ping, 0.1), patience=lease)
 
@@ -130,6 +129,7 @@ class Server:
     endpoints: tuple[Address, ...]
     token: Token | None = None
     tls: Tls | None = None
+    relay: str = ""  # The name of a relay on this host.
 
     def __str__(self) -> str:
         return ",".join(map(str, self.endpoints))
@@ -138,14 +138,13 @@ class Server:
     def refusal_hint(self) -> str:
         return "" if self.token is None else f" This client sent {self.token.origin}."
 
-    def metadata(self, session: Session | None = None) -> Metadata:
-        """A member's stream passes its session, and is then let back in even after a rotation."""
+    def metadata(self, job: str = "", member_id: bytes = b"") -> Metadata:
+        """A stream that names a member is let back in even after a rotation."""
         headers: list[tuple[str, str | bytes]] = []
         if self.token is not None:
             headers.append(("authorization", f"Bearer {self.token.current()}"))
-        if session is not None:
-            headers.append((tokens.JOB_HEADER, session.join.job.encode()))
-            headers.append((tokens.MEMBER_HEADER, session.member_id))
+        if member_id:
+            headers += [(tokens.JOB_HEADER, job.encode()), (tokens.MEMBER_HEADER, member_id)]
         return tuple(headers)
 
     def channel(self, target: Target, timing: Timing | None = None, api: Any = grpc) -> Any:
@@ -185,7 +184,7 @@ class Server:
         if tokens.OWN_WORDS_TRAILER in dict(tuple(trailers)) or released.own_words(details):
             return Answer(own_words.rstrip("."))
         if code == grpc.StatusCode.UNIMPLEMENTED and "http1.x" not in lowered:
-            return Answer("what listens there is not an rdzv-server")
+            return Answer("what listens there is not an rdzv-server", unimplemented=True)
         trouble = next((words for sign, words in _TROUBLES.items() if sign in lowered), CLOSED)
         reached = code == grpc.StatusCode.UNAVAILABLE and not any(s in lowered for s in _UNREACHED)
         if reached and not welcomed and (text := handshake.mismatch(*target, self.tls) or ""):

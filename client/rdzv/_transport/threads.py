@@ -21,7 +21,6 @@ _STOP_WITHIN = 1.0
 
 
 class ThreadDriver(Driver):
-    stalls = True
     _wakes: "queue.SimpleQueue[None] | None" = None  # The current stream's.
     _stream: Any = None
     _reader: threading.Thread | None = None
@@ -55,20 +54,18 @@ class ThreadDriver(Driver):
     def _read(self, target: Target, wakes: "queue.SimpleQueue[None]") -> None:
         answer = Answer(channel.CLOSED)
         with self._channel(target) as own:
-            attach = own.stream_stream(channel.attach_method(self._size))
-            stream = attach(self._messages(wakes), metadata=self._metadata())
-            self._stream = stream
+            stream = self._stream = self._attach(own, self._messages(wakes))
             try:
                 while self.reconnect.wanted and (data := next(stream, None)) is not None:
                     if not self._session.status.connected:
-                        self._greeted(target, stream.initial_metadata())
+                        self._role.greeted(target, stream.initial_metadata())
                     self._received(data)
             except grpc.RpcError as error:
                 answer = self._server.explain(error, target, self._welcomed)
             with self.lock:
                 self._wakes = self._stream = None
             wakes.put(None)
-        self.step(self.reconnect.closed, answer)
+        self.step(self.reconnect.closed, self._role.judge(answer))
 
     def _messages(self, wakes: "queue.SimpleQueue[None]") -> Iterator[bytes]:
         session = self._session

@@ -98,7 +98,7 @@ class Hello(_message.Message):
     def __init__(self, member_id: _Optional[bytes] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., generation: _Optional[int] = ..., position: _Optional[_Union[Position, _Mapping]] = ..., unanswered: _Optional[_Iterable[int]] = ..., last_request: _Optional[int] = ..., attempt: _Optional[int] = ...) -> None: ...
 
 class Join(_message.Message):
-    __slots__ = ("job", "run_id", "rank", "world_size", "elastic", "takeover", "process", "previous_member_id", "watch", "progress_deadline", "launch", "job_from", "name_scope", "lease_ttl", "withdraws", "place", "broken_by", "loans_returned")
+    __slots__ = ("job", "run_id", "rank", "world_size", "elastic", "takeover", "process", "previous_member_id", "watch", "progress_deadline", "launch", "job_from", "name_scope", "lease_ttl", "withdraws", "place", "broken_by", "loans_returned", "relayed")
     JOB_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
@@ -117,6 +117,7 @@ class Join(_message.Message):
     PLACE_FIELD_NUMBER: _ClassVar[int]
     BROKEN_BY_FIELD_NUMBER: _ClassVar[int]
     LOANS_RETURNED_FIELD_NUMBER: _ClassVar[int]
+    RELAYED_FIELD_NUMBER: _ClassVar[int]
     job: str
     run_id: str
     rank: int
@@ -135,7 +136,8 @@ class Join(_message.Message):
     place: str
     broken_by: Failure
     loans_returned: bool
-    def __init__(self, job: _Optional[str] = ..., run_id: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., elastic: _Optional[_Union[_types_pb2.Elastic, _Mapping]] = ..., takeover: bool = ..., process: _Optional[_Union[_types_pb2.Process, _Mapping]] = ..., previous_member_id: _Optional[bytes] = ..., watch: _Optional[_Iterable[bytes]] = ..., progress_deadline: _Optional[float] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., job_from: _Optional[str] = ..., name_scope: _Optional[bytes] = ..., lease_ttl: _Optional[float] = ..., withdraws: bool = ..., place: _Optional[str] = ..., broken_by: _Optional[_Union[Failure, _Mapping]] = ..., loans_returned: bool = ...) -> None: ...
+    relayed: bool
+    def __init__(self, job: _Optional[str] = ..., run_id: _Optional[str] = ..., rank: _Optional[int] = ..., world_size: _Optional[int] = ..., elastic: _Optional[_Union[_types_pb2.Elastic, _Mapping]] = ..., takeover: bool = ..., process: _Optional[_Union[_types_pb2.Process, _Mapping]] = ..., previous_member_id: _Optional[bytes] = ..., watch: _Optional[_Iterable[bytes]] = ..., progress_deadline: _Optional[float] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., job_from: _Optional[str] = ..., name_scope: _Optional[bytes] = ..., lease_ttl: _Optional[float] = ..., withdraws: bool = ..., place: _Optional[str] = ..., broken_by: _Optional[_Union[Failure, _Mapping]] = ..., loans_returned: bool = ..., relayed: bool = ...) -> None: ...
 
 class Launch(_message.Message):
     __slots__ = ("sole_launcher", "launcher_id", "master_port", "master_addresses", "master_aliases", "master_addr", "master_note")

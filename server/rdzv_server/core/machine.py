@@ -31,6 +31,7 @@ from rdzv_server.core.membership import (
     sealing,
     stops,
     sweeper,
+    worker_exits,
 )
 from rdzv_server.core.state import phrases, snapshot, wire
 from rdzv_server.core.state.config import Limits, Timing
@@ -79,6 +80,9 @@ class Core:
     @property
     def damage(self) -> DamagedError | None:
         return self._ctx.damage
+
+    def welcome(self) -> pb.Welcome:
+        return pb.ServerMessage.FromString(self._welcome[0]).welcome
 
     def counts(self) -> tuple[dict[str, int], dict[int, int]]:
         """Of requests by call, and of errors by Error.Code."""
@@ -189,10 +193,18 @@ class Core:
 
     def set_presence(self, name: str, member_id: bytes, is_open: bool) -> None:
         """Ignored for one that is no member of the job's latest generation."""
+        if member := self._member(name, member_id):
+            (presence.opened if is_open else presence.closed)(self._ctx, member)
+
+    def exited(self, name: str, member_id: bytes, status: int) -> None:
+        """A relay has seen that member's process end."""
+        if (member := self._member(name, member_id)) and not self._ctx.suspended(name):
+            worker_exits.seen_by_relay(self._ctx, member, status)
+
+    def _member(self, name: str, member_id: bytes) -> Member | None:
         job = self._ctx.ledger.jobs.get(name)
         members = job.generation.by_key if job and job.generation else {}
-        if member := members.get(joining.key_of(member_id)):
-            (presence.opened if is_open else presence.closed)(self._ctx, member)
+        return members.get(joining.key_of(member_id))
 
     def committed(self, commit: int) -> None:
         self._ctx.outbox.committed(commit)

@@ -40,10 +40,10 @@ class Files:
     def refusal(self, join: pb.Join) -> str | None:
         """Why there is no room for a new joiner, if there is none."""
         size = join.elastic.min_size or join.world_size
-        if size > self.members:
+        if size > self.members and not join.relayed:
             return (
                 f"{self._named} leaves room for {self.members} members, which is too few for a "
-                f"world of {size}. {_REMEDY}"
+                f"world of {size}. {_REMEDY} With relays, a node takes one."
             )
         if _lowest_free() <= self._most:  # Counting can take a walk over every file.
             return None

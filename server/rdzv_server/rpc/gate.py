@@ -24,8 +24,10 @@ log = logging.getLogger("rdzv")
 Call = grpc.aio.ServicerContext[Any, Any]
 
 _UNGUARDED = (
-    "/rdzv.v1.Rendezvous/Attach",  # These two have rules of their own: see `Gate.stream`.
+    "/rdzv.v1.Rendezvous/Attach",  # These four have rules of their own: see `Gate.admit`.
     "/rdzv.v1.Rendezvous/AttachLarge",
+    "/rdzv.v1.Relay/Carry",
+    "/rdzv.v1.Relay/CarryLarge",
     "/grpc.health.v1.Health/Check",  # A kubelet has no token.
     "/grpc.health.v1.Health/Watch",  # Nor has a member's presence. Other callers are asked for one.
 )
@@ -77,18 +79,13 @@ class Gate(grpc.aio.ServerInterceptor):
             await call.abort(grpc.StatusCode.NOT_FOUND, f"There is no job {quoted(name)}. {hint}")
         return job
 
-    async def stream(self, call: Call) -> Callable[[pb.Hello], str | None]:
-        """Admits a member's stream. What it returns says why a Hello is refused, if it is.
+    async def admit(self, call: Call) -> None:
+        """For the stream of a member or a relay. Each Hello on it must then pass `refusal`.
 
         A token is needed to join. To come back, a member's secret id is enough, so that no change
         of tokens harms a running job. It is in the headers, so no unknown caller's message is read.
         """
-        if self._guard.open:
-            await require_active(self._engine, call)
-            return lambda hello: None
-        headers = headers_of(call)
-        grant = self._lookup(headers)
-        if grant is None:
+        if not self._guard.open and self._lookup(headers := headers_of(call)) is None:
             if not self._engine.serving():  # It cannot know the members yet.
                 await unavailable(call, "it is not active")
             job = headers.get(tokens.JOB_HEADER, b"").decode(errors="replace")
@@ -96,16 +93,14 @@ class Gate(grpc.aio.ServerInterceptor):
                 await self._refuse(call)
         await require_active(self._engine, call)
 
-        def refusal(hello: pb.Hello) -> str | None:
-            if self._is_member(hello.join.job, hello.member_id):
-                return None
-            now = self._lookup(headers)
-            denial = _denial(now, hello.join.job, write=True) if now else _unknown(headers)
-            if denial:
-                self._note(call, denial)
-            return denial
-
-        return refusal
+    def refusal(self, call: Call, authorization: str | None, hello: pb.Hello) -> str | None:
+        if self._guard.open or self._is_member(hello.join.job, hello.member_id):
+            return None
+        grant = self._guard.grant(bearer(authorization))
+        denial = _denial(grant, hello.join.job, write=True) if grant else _unknown(authorization)
+        if denial:
+            self._note(call, denial)
+        return denial
 
     def _is_member(self, name: str, member_id: bytes) -> bool:
         job = self._engine.core.job(name)
@@ -118,7 +113,7 @@ class Gate(grpc.aio.ServerInterceptor):
         await self._refuse(call)
 
     async def _refuse(self, call: Call) -> NoReturn:
-        text = _unknown(headers_of(call))
+        text = _unknown(headers_of(call).get("authorization"))
         self._note(call, text)
         await call.abort(grpc.StatusCode.UNAUTHENTICATED, text)
 
@@ -137,8 +132,8 @@ def headers_of(call: Call) -> dict[str, Any]:
     return dict(metadata or ())
 
 
-def _unknown(headers: dict[str, Any]) -> str:
-    if "authorization" not in headers:
+def _unknown(authorization: str | None) -> str:
+    if authorization is None:
         return "The server needs a token. Set RDZV_TOKEN or RDZV_TOKEN_FILE."
     return "The token is not in the server's --token-file: it is mistyped, or has been replaced."
 

@@ -7,6 +7,8 @@
 """
 
 import asyncio
+import functools
+from collections.abc import Callable
 
 import grpc
 
@@ -33,6 +35,24 @@ class Presences:
         known = key is not None and self._is_member(key)
         if key is None or (self._engine.active and not known):
             await call.abort(grpc.StatusCode.NOT_FOUND, "There is no such service.")
+        ended, crowded = self._add(key)
+        try:
+            # When a call ends, gRPC repeats it at once if it was answered, and else ever later.
+            if known and not crowded:
+                await call.write(_SERVING)
+            await ended
+        except (grpc.aio.BaseError, asyncio.InvalidStateError):
+            pass  # The call broke, which needs no log line.
+        finally:
+            self._remove(key, ended)
+
+    def hold_for_relay(self, name: str) -> Callable[[], None]:
+        """Returns what ends it."""
+        if (key := presence.parse(name)) is None or not self._is_member(key):
+            return lambda: None
+        return functools.partial(self._remove, key, self._add(key)[0])
+
+    def _add(self, key: Key) -> tuple["asyncio.Future[None]", bool]:
         self._until_review -= 1
         if not self._until_review:
             self._review()
@@ -41,19 +61,15 @@ class Presences:
         calls.append(ended)
         if crowded := len(calls) > _PER_MEMBER:
             _end(calls.pop(0))
-        try:
-            self._tell(key, True)
-            # When a call ends, gRPC repeats it at once if it was answered, and else ever later.
-            if known and not crowded:
-                await call.write(_SERVING)
-            await ended
-        except (grpc.aio.BaseError, asyncio.InvalidStateError):
-            pass  # The call broke, which needs no log line.
-        finally:
-            if calls and calls[-1] is ended:
-                self._forget(key)
-            elif ended in calls:
-                calls.remove(ended)
+        self._tell(key, True)
+        return ended, crowded
+
+    def _remove(self, key: Key, ended: "asyncio.Future[None]") -> None:
+        calls = self._calls.get(key, [])
+        if calls and calls[-1] is ended:
+            self._forget(key)
+        elif ended in calls:
+            calls.remove(ended)
 
     def _is_member(self, key: Key) -> bool:
         job = self._engine.core.job(key[0])

@@ -13,8 +13,9 @@ from rdzv_server.rpc.admin import AdminService
 from rdzv_server.rpc.files import Files
 from rdzv_server.rpc.gate import Gate
 from rdzv_server.rpc.member import MemberService
+from rdzv_server.rpc.presence import Presences
 
-_SERVICES = ("rdzv.v1.Rendezvous", "rdzv.v1.Admin", "rdzv.v1.Diagnostics")
+_SERVICES = ("rdzv.v1.Rendezvous", "rdzv.v1.Admin", "rdzv.v1.Diagnostics", "rdzv.v1.Relay")
 _BURST = 2**20  # A whole job connects at once, and none of it may be turned away.
 
 
@@ -54,11 +55,12 @@ async def start(
     server = grpc.aio.server(
         interceptors=[] if guard.open else [gate], options=options(engine.timing, files)
     )
-    MemberService(engine, gate, files).add_to(server)
+    presences = Presences(engine)
+    MemberService(engine, gate, files, presences).add_to(server)
     admin = AdminService(engine, gate)
     admin_pb2_grpc.add_AdminServicer_to_server(admin, server)
     diagnosis_pb2_grpc.add_DiagnosticsServicer_to_server(admin, server)
-    standard.add(server, engine, gate, _SERVICES)
+    standard.add(server, engine, gate, presences, _SERVICES)
     if tls is None:
         port = server.add_insecure_port(str(address))
     else:

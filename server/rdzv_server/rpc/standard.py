@@ -27,8 +27,14 @@ _LOOK_EVERY = 0.2
 _REQUEST_BYTES = 2048
 
 
-def add(server: grpc.aio.Server, engine: Engine, gate: Gate, services: Sequence[str]) -> None:
-    names, health, presences = list(services), None, Presences(engine)
+def add(
+    server: grpc.aio.Server,
+    engine: Engine,
+    gate: Gate,
+    presences: Presences,
+    services: Sequence[str],
+) -> None:
+    names, health = list(services), None
 
     async def watch(service: str | None, call: Call) -> None:
         if service is not None and service.startswith(presence.PREFIX):

@@ -1,5 +1,6 @@
 """Carries bytes between one gRPC stream and the core."""
 
+import abc
 import asyncio
 import logging
 import time
@@ -14,16 +15,18 @@ from rdzv_server.rpc.pacing import JobPacer
 
 log = logging.getLogger("rdzv")
 
+PAUSE = 0.005  # Between two parts of a costly message, so that other streams are served.
 _HELLO_WITHIN = 60.0  # A stream that says nothing is not kept for ever,
 _FINAL_WITHIN = 10.0  # nor one that does not read why it is being closed.
-_PAUSE = 0.005  # Between two parts of a costly message, so that other streams are served.
 _SMALL_REPLY = 2**14
 
 Check = Callable[[bytes], RefusedError | None]
 Headers = tuple[tuple[str, str], ...]
 
 
-class Stream:
+class Stream(abc.ABC):
+    """What a member's stream and a relay's share: a reader, a writer on demand, and pacing."""
+
     def __init__(self, engine: Engine, call: Call) -> None:
         self.pacer: JobPacer | None = None
         self._engine, self._call = engine, call
@@ -35,11 +38,18 @@ class Stream:
         self._writing = False
         self._held: bytes | None = None  # A message that the pacer has not let through yet.
 
-    async def run(self, check: Check, headers: Headers = ()) -> None:
-        """`check` sees the first message before the core does."""
-        engine = self._engine
-        engine.streams[self._link] = self
-        reader = asyncio.create_task(self._read(check, headers))
+    @abc.abstractmethod
+    async def _read_all(self) -> None: ...
+
+    @abc.abstractmethod
+    async def _write_all(self) -> None: ...
+
+    @abc.abstractmethod
+    def _end(self) -> None: ...
+
+    async def run(self) -> None:
+        self._engine.streams[self._link] = self
+        reader = asyncio.create_task(self._read())
         try:
             await self._done
         finally:
@@ -47,11 +57,7 @@ class Stream:
             reader.cancel()
             if self._writer is not None:
                 self._writer.cancel()
-            if engine.streams.pop(self._link, None):
-                with engine.step() as core:
-                    if self._held is not None:  # If that is a leave, the member is not dead.
-                        core.receive(self._link, self._held)
-                    core.closed(self._link)
+            self._end()
 
     def drop(self) -> None:
         if not self._done.done():
@@ -72,41 +78,18 @@ class Stream:
         if not self._done.done():
             self._writer = asyncio.create_task(self._write())
 
-    async def _read(self, check: Check, headers: Headers) -> None:
-        engine, link = self._engine, self._link
+    async def _next(self) -> object:
+        data = await self._call.read()
+        if self.pacer and isinstance(data, bytes) and (slot := self.pacer.take()):
+            self._held = data
+            await slot
+            self._held = None
+        return data
+
+    async def _read(self) -> None:
         try:
-            if headers:
-                await self._call.send_initial_metadata(headers)
-            data = await self._call.read()
-            self._timeout.cancel()
-            if isinstance(data, bytes) and link in engine.streams and (refusal := check(data)):
-                with engine.step() as core:
-                    core.turn_away(link, refusal)
-                return
-            while isinstance(data, bytes) and link in engine.streams:
-                # A small reply is written from here, since starting a task would delay it.
-                idle, self._writing = not self._writing, True
-                with engine.step() as core:
-                    core.receive(link, data)
-                took = time.monotonic() - engine.now
-                del data
-                if link.unread and not link.ready:
-                    await asyncio.sleep(0)  # A quick commit is made within this pass of the loop.
-                if idle and link.unread <= _SMALL_REPLY:
-                    await self._write()
-                elif idle:
-                    self._start_writer()
-                engine.observer.handled(took)
-                while link.paused and link in engine.streams:
-                    await asyncio.sleep(_PAUSE)
-                    with engine.step() as core:
-                        core.resume(link)
-                data = await self._call.read()
-                if self.pacer and isinstance(data, bytes) and (slot := self.pacer.take()):
-                    self._held = data
-                    await slot
-                    self._held = None
-            if not link.open:
+            await self._read_all()
+            if not self._link.open:
                 return  # The client has finished sending. The final message has not been sent yet.
         except grpc.aio.BaseError:
             pass  # The stream broke, which needs no log line.
@@ -114,17 +97,67 @@ class Stream:
             log.exception("A bug in rdzv-server ended one stream. Please report it.")
         self.drop()
 
+    async def _may_write(self) -> bool:
+        if not self._engine.serving() and not await self._engine.confirmed():
+            self.drop()
+        return not self._done.done()
+
     async def _write(self) -> None:
-        core, link = self._core, self._link
         try:
-            while link.ready:
-                if not self._engine.serving() and not await self._engine.confirmed():
-                    return self.drop()
-                data, size = core.next_message(link)
-                await self._call.write(data)
-                core.written(link, size)
+            await self._write_all()
         except (grpc.aio.BaseError, grpc.RpcError, asyncio.InvalidStateError):
             return self.drop()
         self._writing, self._writer = False, None
-        if link.done:
+        if self._link.done:
             self.drop()
+
+
+class MemberStream(Stream):
+    def __init__(self, engine: Engine, call: Call, check: Check, headers: Headers) -> None:
+        """`check` sees the first message before the core does."""
+        super().__init__(engine, call)
+        self._check, self._headers = check, headers
+
+    async def _read_all(self) -> None:
+        engine, link = self._engine, self._link
+        if self._headers:
+            await self._call.send_initial_metadata(self._headers)
+        data = await self._next()
+        self._timeout.cancel()
+        if isinstance(data, bytes) and link in engine.streams and (refusal := self._check(data)):
+            with engine.step() as core:
+                core.turn_away(link, refusal)
+            return
+        while isinstance(data, bytes) and link in engine.streams:
+            # A small reply is written from here, since starting a task would delay it.
+            idle, self._writing = not self._writing, True
+            with engine.step() as core:
+                core.receive(link, data)
+            took = time.monotonic() - engine.now
+            del data
+            if link.unread and not link.ready:
+                await asyncio.sleep(0)  # A quick commit is made within this pass of the loop.
+            if idle and link.unread <= _SMALL_REPLY:
+                await self._write()
+            elif idle:
+                self._start_writer()
+            engine.observer.handled(took)
+            while link.paused and link in engine.streams:
+                await asyncio.sleep(PAUSE)
+                with engine.step() as core:
+                    core.resume(link)
+            data = await self._next()
+
+    async def _write_all(self) -> None:
+        core, link = self._core, self._link
+        while link.ready and await self._may_write():
+            data, size = core.next_message(link)
+            await self._call.write(data)
+            core.written(link, size)
+
+    def _end(self) -> None:
+        if self._engine.streams.pop(self._link, None):
+            with self._engine.step() as core:
+                if self._held is not None:  # If that is a leave, the member is not dead.
+                    core.receive(self._link, self._held)
+                core.closed(self._link)

@@ -1,4 +1,4 @@
-"""What a launcher has seen of its workers' exits. Such a death is certain, and has a status."""
+"""Exits that a launcher or a relay has seen. Such a death is certain, and has a status."""
 
 import signal
 
@@ -46,10 +46,21 @@ def seen(ctx: Context, launcher: Member, report: pb.WorkerExit) -> None:
     worker = workers.members[report.rank]
     if worker.process.host != launcher.process.host and worker.process.pid != report.pid:
         return  # The script has given itself another rank than the launcher did.
+    _exited(ctx, worker, report)
+
+
+def seen_by_relay(ctx: Context, member: Member, status: int) -> None:
+    """A relay does not start its members, so it has no word on one that needs its peers no more."""
+    if member.state is PRESENT and not member.done:
+        report = pb.WorkerExit(rank=member.rank, pid=member.process.pid, status=status)
+        _exited(ctx, member, report)
+
+
+def _exited(ctx: Context, worker: Member, report: pb.WorkerExit) -> None:
     if report.status:
         _failed(ctx, worker, report)
         return
-    summaries.succeed(ctx, workers, report.rank)
+    summaries.succeed(ctx, worker.generation, report.rank)
     if not worker.in_contact:
         endings.leave(ctx, worker)
     elif worker.state is PRESENT and not worker.done and worker.process.pid == report.pid:

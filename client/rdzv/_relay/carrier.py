@@ -1,0 +1,51 @@
+"""A relay's uplink to one server, with the driver that moves its bytes."""
+
+from collections.abc import Callable
+
+from rdzv._protocol.uplink import Channel, Connection, Uplink
+from rdzv._transport.channel import Server
+from rdzv._transport.credentials import Tls, Token
+from rdzv._transport.driver import Driver
+from rdzv._transport.roles import RelayRole, Role
+from rdzv_proto.address import parse_address
+from rdzv_proto.v1.relay_pb2 import Greeting
+
+MakeDriver = Callable[[Role, Callable[[], None]], Driver]
+
+
+class _SponsorsToken(Token):
+    def __init__(self, carrier: "Carrier") -> None:
+        self._carrier, self.origin = carrier, "a member's token"
+
+    def current(self) -> str:
+        with self._carrier.lock:
+            return self._carrier.uplink.sponsor().token
+
+
+class Carrier:
+    def __init__(self, first: Greeting, make_driver: MakeDriver) -> None:
+        """Raises ValueError or AuthError if it cannot use those settings."""
+        tls = Tls(first.tls.ca, first.tls.cert, first.tls.key) if first.HasField("tls") else None
+        server = Server(tuple(map(parse_address, first.endpoints)), _SponsorsToken(self), tls)
+        self.uplink = Uplink(first.world_size)
+        self.role = RelayRole(server, self.uplink)
+        self.driver = make_driver(self.role, lambda: None)
+        self.lock, self.wake = self.driver.lock, self.driver.wake
+
+    def add(self, connection: Connection, greeting: Greeting) -> Channel:
+        with self.lock:
+            channel = self.uplink.add(connection, greeting)
+            if self.uplink.status.over:
+                connection.close()
+        if len(self.uplink.channels) == 1:
+            self.driver.step()
+        return channel
+
+    def tick(self, now: float) -> None:
+        with self.lock:
+            before = self.uplink.status
+            self.uplink.tick(now)
+            if self.uplink.has_more:
+                self.wake()
+        if self.uplink.status is not before:
+            self.driver.step()

@@ -1,0 +1,236 @@
+"""The server's end of a relay's stream. To the core, each channel is a stream like any other.
+
+No I/O: call `receive` with each bundle and `work` while `backlog`, and write what `outgoing` gives.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from google.protobuf.message import DecodeError
+
+from rdzv_proto import limits, relay
+from rdzv_proto.v1 import relay_pb2 as pb
+from rdzv_server.core import Core, Link, RefusedError
+
+# One `work` ends after this many messages, or bytes, so that other streams are served.
+_TURN, _TURN_BYTES = 64, 32 * 2**10
+_MOST_OWED = relay.WINDOW + relay.PIECE_BYTES + relay.FRAME_COST
+
+
+class BundleError(Exception):
+    """The relay has broken the protocol, which ends its stream."""
+
+
+class Host(Protocol):
+    def opened(self, channel: "Channel") -> None:
+        """From now on, call its `wake` when its link has something ready."""
+
+    def closed(self, channel: "Channel") -> None: ...
+
+    def check(self, token: str, first: bytes) -> RefusedError | None: ...
+
+    def hold_presence(self, name: str) -> Callable[[], None]:
+        """Returns what ends it."""
+
+    def wake(self) -> None:
+        """`outgoing` has something."""
+
+    def drop(self) -> None: ...
+
+
+@dataclass(eq=False, slots=True)
+class Channel:
+    owner: "Channels"
+    number: int
+    token: str | None  # Until its first message has been checked.
+    link: Link = field(default_factory=Link)
+    pieces: list[bytes] | None = None  # Of a message that is not complete.
+    received: int = 0  # About the cost of the frames that wait for their turn.
+    handled: int = 0  # The cost of those that have had it, and have no credit yet.
+    unsent: memoryview | None = None  # The rest of a message.
+    unwritten: int = 0  # The size of that message, as the core counts it.
+    in_flight: int = 0
+
+    def wake(self) -> None:
+        self.owner.wake(self)
+
+    def drop(self) -> None:
+        self.owner.host.drop()
+
+
+class Channels:
+    def __init__(self, core: Core, host: Host) -> None:
+        self.host, self._core = host, core
+        self.backlog: dict[Channel, deque[pb.Frame]] = {}  # In the order of their turns.
+        self._open: dict[int, Channel] = {}
+        self._presences: dict[int, Callable[[], None]] = {}
+        self._last_number = 0
+        self._writable: dict[Channel, None] = {}
+        self._bundle: pb.Bundle | None = pb.Bundle(welcome=core.welcome())
+
+    @property
+    def has_more(self) -> bool:
+        return bool(self._writable) or self._bundle is not None
+
+    @property
+    def paused(self) -> bool:
+        """All the backlog is behind costly messages, so the next `work` should wait a little."""
+        return all(channel.link.paused is not None for channel in self.backlog)
+
+    def wake(self, channel: Channel) -> None:
+        self._writable[channel] = None
+        self.host.wake()
+
+    def _draft(self) -> pb.Bundle:
+        if self._bundle is None:
+            self._bundle = pb.Bundle()
+            self.host.wake()
+        return self._bundle
+
+    # What arrives.
+
+    def receive(self, data: bytes) -> None:
+        try:
+            bundle = pb.Bundle.FromString(data)
+        except DecodeError:
+            raise BundleError("a message is no rdzv.v1.Bundle") from None
+        if max(len(bundle.frames), len(bundle.exits)) > relay.FRAMES:
+            raise BundleError(f"a bundle has over {relay.FRAMES} frames or exits")
+        for frame in bundle.frames[:]:
+            if (channel := self._open.get(frame.channel) or self._begin(frame)) is not None:
+                self._queue(channel, frame)
+        self.work()
+        for each in bundle.exits:
+            self._core.exited(each.job, each.member_id, each.status)
+        if bundle.ping:
+            self._draft()
+
+    def _begin(self, frame: pb.Frame) -> Channel | None:
+        number, channel = frame.channel, None
+        if number > self._last_number:
+            self._last_number = number
+            if len(self._open) + len(self._presences) >= 2 * relay.CHANNELS:  # Some may be closing.
+                raise BundleError(f"it has opened over {relay.CHANNELS} channels")
+            if frame.HasField("presence"):
+                self._presences[number] = self.host.hold_presence(frame.presence)
+            else:
+                channel = self._open[number] = Channel(self, number, frame.token)
+                self.host.opened(channel)
+        if frame.close and number in self._presences:
+            self._presences.pop(number)()
+        return channel
+
+    def _queue(self, channel: Channel, frame: pb.Frame) -> None:
+        if frame.credit:
+            channel.in_flight = max(0, channel.in_flight - frame.credit)
+            self.wake(channel)
+        if frame.HasField("data") or frame.close:
+            channel.received += frame.ByteSize() + relay.FRAME_COST // 2
+            if channel.received > _MOST_OWED + relay.FRAME_COST:
+                raise BundleError("a channel has sent more than its window")
+            if channel in self.backlog:
+                # A frame that waits would keep its whole bundle in memory.
+                self.backlog[channel].append(pb.Frame.FromString(frame.SerializeToString()))
+            else:
+                self.backlog[channel] = deque([frame])
+
+    def work(self) -> None:
+        """The channels take turns, a message each."""
+        room = _TURN_BYTES
+        for channel in list(self.backlog)[:_TURN]:
+            frames, link = self.backlog.pop(channel), channel.link
+            if link.paused is not None:
+                self._core.resume(link)
+                room -= _TURN_BYTES // 2
+            else:
+                room -= self._handle(channel, frames.popleft())
+            if (frames or link.paused is not None) and channel.number in self._open:
+                self.backlog[channel] = frames
+            if room <= 0:
+                break
+
+    def _handle(self, channel: Channel, frame: pb.Frame) -> int:
+        data = frame.data
+        if frame.HasField("data"):
+            channel.received -= frame.ByteSize() + relay.FRAME_COST // 2
+            channel.handled += len(data) + relay.FRAME_COST
+            if channel.handled >= relay.CREDIT_AT:
+                self._draft().frames.add(channel=channel.number, credit=channel.handled)
+                channel.handled = 0
+            if frame.more or channel.pieces:
+                data = self._assemble(channel, data, frame.more)
+            if not frame.more:
+                self._deliver(channel, data)
+        if frame.close:
+            self._end(channel)
+        return len(data)
+
+    def _assemble(self, channel: Channel, piece: bytes, more: bool) -> bytes:
+        pieces = channel.pieces or []
+        pieces.append(piece)
+        if len(pieces) * relay.PIECE_BYTES > limits.MESSAGE_BYTES or len(piece) > relay.PIECE_BYTES:
+            raise BundleError("a channel's message is too large")
+        channel.pieces = pieces if more else None
+        return b"" if more else b"".join(pieces)
+
+    def _deliver(self, channel: Channel, data: bytes) -> None:
+        token, channel.token = channel.token, None
+        if token is not None and (refusal := self.host.check(token, data)):
+            self._core.turn_away(channel.link, refusal)
+        else:
+            self._core.receive(channel.link, data)
+
+    def _end(self, channel: Channel) -> None:
+        del self._open[channel.number]
+        self.backlog.pop(channel, None)
+        self._writable.pop(channel, None)
+        self.host.closed(channel)
+        self._core.closed(channel.link)
+
+    def finish(self, last: bytes | None) -> None:
+        """The stream has ended. What waits for a turn is given one, since it may be a leave."""
+        if last is not None:
+            self.receive(last)
+        for _ in range(1 + len(self.backlog) // _TURN):
+            self.work()
+
+    def close(self) -> None:
+        for channel in list(self._open.values()):
+            self._end(channel)
+
+    def release_presences(self) -> None:
+        while self._presences:
+            self._presences.popitem()[1]()
+
+    # What is sent.
+
+    def outgoing(self) -> bytes:
+        """It may close channels, and so change the core."""
+        bundle, self._bundle = self._bundle or pb.Bundle(), None
+        room = relay.BUNDLE_BYTES
+        for channel in list(self._writable):
+            del self._writable[channel]
+            room -= self._send(channel, bundle)
+            if room <= 0:
+                break
+        return bundle.SerializeToString()
+
+    def _send(self, channel: Channel, bundle: pb.Bundle) -> int:
+        link, before = channel.link, channel.in_flight
+        while (channel.unsent is not None or link.ready) and channel.in_flight < relay.WINDOW:
+            if (rest := channel.unsent) is None:
+                data, channel.unwritten = self._core.next_message(link)
+                rest = memoryview(data) if len(data) > relay.PIECE_BYTES else None
+            if rest is not None:
+                data, rest = bytes(rest[: relay.PIECE_BYTES]), rest[relay.PIECE_BYTES :] or None
+            channel.unsent = rest
+            channel.in_flight += len(data) + relay.FRAME_COST
+            bundle.frames.add(channel=channel.number, data=data, more=rest is not None)
+            if rest is None:
+                self._core.written(link, channel.unwritten)
+        if link.done and not link.ready and channel.unsent is None:
+            bundle.frames.add(channel=channel.number, close=True)
+            self._end(channel)
+        return channel.in_flight - before

@@ -1,0 +1,63 @@
+"""`rdzv relay COMMAND`, as a launcher runs it for each task."""
+
+import secrets
+import sys
+
+import psutil
+
+from tests.support import until
+from tests.support.stalls import connections
+
+RELAY = (sys.executable, "-m", "rdzv_cli", "relay")
+_RANK = """
+import os, rdzv, sys
+group = rdzv.join(sys.argv[1], "job", int(sys.argv[2]), 2)
+print("joined")
+input()
+group.close()
+try:
+    os.wait()
+except ChildProcessError:
+    sys.exit(int(sys.argv[2]) + 40)
+"""
+
+
+def test_tasks_share_a_relay_that_ends_with_the_last_of_them(server, processes):
+    marks = {"SLURM_JOB_ID": secrets.token_hex(4), "SLURM_STEP_ID": 0, "RDZV_RUN_ID": ""}
+    command = [*RELAY, sys.executable, "-c", _RANK, server.endpoint]
+    tasks = [processes.start(*command, rank, **marks) for rank in range(2)]
+    for task in tasks:
+        task.expect("joined")
+        assert not connections(task.pid, server.endpoint)
+    assert [member.process.pid for member in server.status().members] == [t.pid for t in tasks]
+    port = int(server.endpoint.rpartition(":")[2])
+    holders = [c.pid for c in psutil.net_connections("tcp") if c.raddr and c.raddr.port == port]
+    (relay,) = (psutil.Process(pid) for pid in holders if pid)
+    relay.terminate()  # As a scheduler does to all the processes of a job.
+    for rank, task in enumerate(tasks):
+        assert connections(relay.pid, server.endpoint)
+        task.tell()
+        assert (task.wait(), task.err) == (40 + rank, "")
+
+    def ended():
+        try:
+            return relay.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    until(ended, "the relay to end")
+
+
+def test_the_commands_own_flags_are_left_alone(processes):
+    child = processes.run(*RELAY, "echo", "--name", "-h", RDZV_RELAY="off")
+    assert (child.wait(), child.out) == (0, "--name -h\n")
+
+
+def test_a_missing_program_is_named(processes):
+    child = processes.run(*RELAY, "pyhton", "train.py")
+    assert child.wait() == 1 and "'pyhton': there is no such program" in child.err
+
+
+def test_a_second_relay_of_one_name_says_so(relay, processes):
+    child = processes.run(*RELAY, "--name", relay.name)
+    assert child.wait() == 1 and "another has that name" in child.err
