@@ -24,9 +24,13 @@ read -r _ _ _ address _ <"$scratch/ready" || {
 }
 address=${address%,}
 
+# HOSTNAME is Slurm's name for this node, which need not resolve. NodeAddr is what Slurm dials.
+host=$(scontrol show node "$SLURMD_NODENAME" | grep -oP 'NodeAddr=\K\S+')
+[[ $host != *:* ]] || host=[$host]
+
 export RDZV_TOKEN RDZV_JOB=${RDZV_JOB:-train}
-export RDZV_URL=rdzv://$HOSTNAME:${address##*:}
-echo "If it hangs, on $HOSTNAME:" \
+export RDZV_URL=rdzv://$host:${address##*:}
+echo "If it hangs, on $SLURMD_NODENAME:" \
   "RDZV_TOKEN_FILE=$scratch/token rdzv why $RDZV_JOB --endpoint ${RDZV_URL#rdzv://}"
 
 # A failed run is started again in the same allocation, and gets a generation of its own.

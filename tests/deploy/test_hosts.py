@@ -138,7 +138,11 @@ def test_a_slurm_job_on_a_shared_server(sbatch, tmp_path):
 
 def test_a_slurm_job_with_its_own_server_runs_again_and_cleans_up(sbatch, tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
-    output = sbatch("own-server.sbatch", fail_first=True, TMPDIR=scratch)
+    node = "n7"  # Only Slurm knows it. A job gets it as HOSTNAME, if the user's shell exports one.
+    output = sbatch(
+        "own-server.sbatch", fail_first=True, TMPDIR=scratch, NODE_NAME=node, HOSTNAME="login"
+    )
+    assert f"If it hangs, on {node}:" in output
     assert "Run 1 has failed" in output
     assert "train, generation 1, sealed with world size 2" in output
     assert not list(scratch.glob("*/token"))
