@@ -4,19 +4,22 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test test-long quick lint bench chaos simulate twin torch-range surface proto proto-check
+.PHONY: demo test test-long pods quick lint bench bench-pods chaos simulate twin torch-range surface proto proto-check
 
 demo: $(VENV)/.demo  ## Kill a rank, read the error, run again.
 	$(BIN)/rdzv demo
 
 test: $(VENV)/.dev  ## All but the long tests. Those that need a missing program skip, and say which.
-	$(BIN)/pytest -n 4 --dist worksteal -m "not long" $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal -m "not long and not pods" $(ARGS)
 
 test-long: $(VENV)/.dev  ## The tests that take too long for `make test`.
 	$(BIN)/pytest -n 2 --dist worksteal -m long $(ARGS)
 
+pods: $(VENV)/.dev  ## The manifests, the chart and the examples on a real Kubernetes. Needs root.
+	$(BIN)/pytest -m pods tests/deploy $(ARGS)
+
 quick: $(VENV)/.dev  ## The inner loop: under a minute.
-	$(BIN)/pytest -n 4 --dist worksteal -q -m "not slow and not long" --ignore tests/security --ignore tests/monitoring $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal -q -m "not slow and not long and not pods" --ignore tests/security --ignore tests/monitoring $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -26,6 +29,9 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.dev .venv-torchft/.ready  ## The figures of docs/performance.md. Needs root, for a network namespace.
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-pods: $(VENV)/.dev  ## The figures of docs/kubernetes.md. Needs what `make pods` does.
+	$(BIN)/python -m benchmarks.pods $(ARGS)
 
 simulate: $(VENV)/.dev  ## Many seeded schedules against the core.
 	$(BIN)/python -m tests.simulation $(ARGS)

@@ -1,4 +1,4 @@
-# Three servers that share a journal on your etcd cluster. docs/failover.md has the steps.
+# Three servers that share a journal on your etcd cluster. docs/kubernetes.md has the steps.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

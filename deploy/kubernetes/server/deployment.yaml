@@ -26,7 +26,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: server
-          image: rdzv
+          image: rdzv:0.2.0
           command: [rdzv-server]
           env:
             - name: RDZV_LISTEN
@@ -39,6 +39,8 @@ spec:
               value: /etc/rdzv/token
             - name: RDZV_LOG_FORMAT
               value: json
+            - name: RDZV_ENDPOINT # For `kubectl exec deployment/rdzv -- rdzv jobs`.
+              value: rdzv:29600
           ports:
             - name: grpc
               containerPort: 29600

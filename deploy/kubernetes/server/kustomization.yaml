@@ -1,4 +1,4 @@
-# One server on SQLite. docs/deployment.md has the steps.
+# One server on SQLite. docs/kubernetes.md has the steps.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

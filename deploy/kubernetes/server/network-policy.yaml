@@ -15,6 +15,9 @@ spec:
           podSelector:
             matchLabels:
               rdzv-client: "true"
+        - podSelector: # The `rdzv` command in a server's pod.
+            matchLabels:
+              app.kubernetes.io/name: rdzv
       ports:
         - port: grpc
     - from:

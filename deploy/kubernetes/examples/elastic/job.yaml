@@ -11,7 +11,9 @@ spec:
       labels:
         rdzv-client: "true"
     spec:
-      restartPolicy: OnFailure
+      # A pod that gets a node only after the others have finished times out, and must stay ended.
+      restartPolicy: Never
+      terminationGracePeriodSeconds: 330 # An evicted pod waits up to 5 minutes for a checkpoint.
       automountServiceAccountToken: false
       securityContext:
         runAsNonRoot: true
@@ -22,7 +24,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: trainer
-          image: trainer # Your image, with torch and with `pip install` of this repository.
+          image: trainer:0.2.0 # From deploy/trainer.Dockerfile.
           command:
             - torchrun
             - --rdzv-backend=rdzv
@@ -31,22 +33,21 @@ spec:
             - --nnodes=2:3
             - --nproc-per-node=1
             - --max-restarts=10
-            - --local-addr=$(POD_IP) # Other pods cannot resolve this pod's name.
             - /example/train.py
             - /checkpoints/elastic.pt
           env:
             - name: RDZV_ENDPOINT
               value: rdzv:29600
-            - name: RDZV_RUN_ID
+            - name: RDZV_RUN_ID # Pods of a deleted Job never mix with those of its successor.
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.labels['batch.kubernetes.io/controller-uid']
-            - name: RDZV_TOKEN_FILE
-              value: /etc/rdzv/token
-            - name: POD_IP
+            - name: RDZV_HOST_NAME # So that blame and drains land on machines, not on pods.
               valueFrom:
                 fieldRef:
-                  fieldPath: status.podIP
+                  fieldPath: spec.nodeName
+            - name: RDZV_TOKEN_FILE
+              value: /etc/rdzv/token
             - name: USER # torch asks for a name, and this uid has none in the image.
               value: trainer
           securityContext:
@@ -61,6 +62,8 @@ spec:
               mountPath: /example
             - name: checkpoints
               mountPath: /checkpoints
+            - name: shm
+              mountPath: /dev/shm
       volumes:
         - name: token
           secret:
@@ -72,3 +75,6 @@ spec:
         - name: checkpoints
           persistentVolumeClaim:
             claimName: example-checkpoints
+        - name: shm # A container's own has 64 MB, too little for NCCL and data loaders.
+          emptyDir:
+            medium: Memory

@@ -24,9 +24,15 @@ spec:
           type: RuntimeDefault
       initContainers:
         - name: agent
-          image: rdzv
+          image: rdzv:0.2.0
           restartPolicy: Always # It starts before the trainer, and stops after it.
-          command: [rdzv, agent, --nnodes=2, --port=29500, "--probe=:29602"]
+          command:
+            - rdzv
+            - agent
+            - --nnodes=2
+            - --port=29500
+            - --probe=:29602
+            - --rejoin-grace=0 # Under one torchrun, a node that joins again has been restarted.
           env:
             - name: RDZV_ENDPOINT
               value: rdzv:29600
@@ -36,6 +42,10 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.labels['batch.kubernetes.io/controller-uid']
+            - name: RDZV_HOST_NAME # So that blame and drains land on machines, not on pods.
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
             - name: RDZV_TOKEN_FILE
               value: /etc/rdzv/token
           startupProbe:
@@ -89,7 +99,7 @@ spec:
             httpGet:
               path: /trainer
               port: 29602
-            periodSeconds: 2
+            periodSeconds: 1
             timeoutSeconds: 10
             failureThreshold: 3
             terminationGracePeriodSeconds: 10
@@ -102,6 +112,8 @@ spec:
               mountPath: /example
             - name: checkpoints
               mountPath: /checkpoints
+            - name: shm
+              mountPath: /dev/shm
       volumes:
         - name: token
           secret:
@@ -113,3 +125,6 @@ spec:
         - name: checkpoints
           persistentVolumeClaim:
             claimName: example-checkpoints
+        - name: shm # A container's own has 64 MB, too little for NCCL and data loaders.
+          emptyDir:
+            medium: Memory

@@ -1,4 +1,4 @@
-# What both example jobs train: a script that knows nothing of rdzv, and a volume to resume from.
+# What every example trains: a script, and a volume to resume from.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
@@ -7,3 +7,5 @@ configMapGenerator:
   - name: example-script
     files:
       - train.py
+    options:
+      disableNameSuffixHash: true # kustomize would not rename it inside a custom resource.
