@@ -57,6 +57,8 @@ def test_a_killed_worker(job):
 def test_the_deleted_pod_of_rank_0(job):
     pod = job.trains()[0].pod
     deleted = time.time()
+    for process in job.namespace.processes_of(pod, "train.py|rdzv agent"):
+        process.suspend()  # So it goes without a word, unlike an evicted one.
     job.namespace.kubectl("delete", "pod", pod, "--grace-period=1")
     assert pod not in [line.pod for line in job.resumes(deleted)]
 
