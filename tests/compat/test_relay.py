@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.relay.conftest import Relay
+from tests.support.relay import Relay
 from tests.support.stalls import connections
 
 pytestmark = pytest.mark.slow

@@ -203,8 +203,7 @@ def test_a_worker_that_never_reads_holds_up_nobody_and_fills_no_memory(start_ser
     rogue.call(set=pb.Pairs(keys=[b"k"], values=[bytes(4 * MIB)]))
     for _ in range(100):
         rogue.call(get=pb.Keys(keys=[b"k"]))
-    rogue.call(set=pb.Pairs(keys=[b"last"], values=[b""]))
-    until(lambda: 'code="limit"' in fetch(server, "/metrics")[1].replace('limit"} 0', ""))
+    until(lambda: re.search(r'errors_total{code="limit"} [1-9]', fetch(server, "/metrics")[1]))
     assert [neighbour.ask("group.add('n', 1)") for _ in range(3)] == [1, 2, 3]
     assert peak_memory(relay.child) - before < 32 * MIB
     rogue.socket.close()

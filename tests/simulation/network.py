@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from rdzv._protocol.reconnect import Answer
+from rdzv._protocol.reconnect import RELAY, Answer
 from rdzv_proto.address import Address
 from rdzv_server.core import Link
 
@@ -36,7 +36,9 @@ class Routes:
         return None
 
     def dial(self, target):
-        if (delay := self._obstacle(target)) is None:
+        if target == RELAY:
+            self.process.dial_relay()
+        elif (delay := self._obstacle(target)) is None:
             self.process.open_stream()
         else:
             self._dialling = object()
@@ -69,6 +71,14 @@ class Stream:
         self.up, self.down = deque(), deque()
         self.server_open = True
         self.greeted_at = None  # When the server read its Hello.
+
+    @property
+    def settled(self):
+        """Nothing is on its way to the process."""
+        return self.server_open and not self.down
+
+    def put(self, data):
+        self.send(self.up, data)
 
     def send(self, pipe, data):
         pipe.append(data)

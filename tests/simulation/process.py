@@ -1,40 +1,28 @@
 """A rank or an elastic node: the real client protocol, and what can befall its process."""
 
-import math
-
 from rdzv._policy import Action, decide
+from rdzv._protocol import frames
 from rdzv._protocol.deadlines import Deadlines
-from rdzv._protocol.reconnect import Answer, Reconnect
+from rdzv._protocol.reconnect import Reconnect
 from rdzv._protocol.session import Session
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.types_pb2 import Error
 from rdzv_server.core.membership.joining import key_of
+from tests.simulation.host import EXITED, Host
 from tests.simulation.network import CLOSE, Routes, Stream
 from tests.simulation.workload import Workload
 
-ALIVE, STALLED, FROZEN, EXITED, KILLED = "alive", "stalled", "frozen", "exited", "killed"
 
-
-class Process:
+class Process(Host):
     def __init__(self, world, join):
-        self.world, self.clock, self.join = world, world.clock, join
-        self.name = f"pid {join.process.pid}"
-        self.state, self.cut_off = ALIVE, False
-        self.silence = None  # Stands for the current spell in which its transport is silent.
-        self.troubled_until = -1e9  # The end of its latest fault.
-        self.spoke_at = self.disconnected_at = self.stopped_at = self.clock.now
-        self.stream = self.served = self.session = None
-        self._put_off = []
-        self._wake_at = math.inf
+        super().__init__(world, f"pid {join.process.pid}")
+        self.join, self.relay = join, world.relay_for(self)
+        self._presence = None  # Its earlier connection to the relay.
         self.enter()
 
     @property
-    def running(self):
-        return self.state == ALIVE
-
-    @property
-    def gone(self):
-        return self.state in (EXITED, KILLED)
+    def relayed(self):
+        return self._reconnect.relayed
 
     def enter(self):
         """Joins, and so leaves any earlier membership."""
@@ -43,6 +31,7 @@ class Process:
             join.previous_member_id = self.session.member_id
             self.session.leave()
         self._hang_up()
+        self._keep(None)
         self.session = Session(join, self.world.random.randbytes(16))
         join.withdraws = self.world.random.random() >= self.world.released_clients
         self.workload = None
@@ -53,78 +42,26 @@ class Process:
         )
         self._deadlines = Deadlines(self.session, "the server")
         routes.reconnect = self._reconnect
+        self._reconnect.relayed = self.session.prompted = self.relay is not None
         self.flush()
-
-    def soon(self, delay, action, *args):
-        """Runs on the process's interpreter, so not while that is stalled or frozen."""
-        self.clock.after(delay, self._run, action, args)
-
-    def _run(self, action, args):
-        if self.running:
-            action(*args)
-            self.flush()
-        elif not self.gone:
-            self._put_off.append((action, args))
-
-    def open_stream(self):
-        self.stream = Stream(self.world, self)
-        self.world.server.accept(self.stream)
 
     def give_up_on_a_hello(self, delay):
         """A stream that the client abandons at once, and whose first message arrives late."""
-        if self.running and self.stream is not None and not self.session.status.over:
+        if self.running and isinstance(self.stream, Stream) and not self.session.status.over:
             stale = Stream(self.world, self)
             self.session.opened()
             self.clock.after(delay, stale.arrive_late, self.session.outgoing(self.clock.now))
             self.close_stream()
 
-    def _hang_up(self):
-        if self.stream is not None:
-            self.stream.send(self.stream.up, CLOSE)
-            self.stream = None
+    def _due(self, now):
+        return self._deadlines.check_all(now)
 
-    def close_stream(self):
-        if self.stream is not None:
-            self._hang_up()
-            self.soon(0, self._closed, self.session)
-
-    def _closed(self, session):
-        if session is self.session:
-            self._reconnect.closed(Answer("the connection was closed"), self.clock.now)
-
-    def flush(self):
-        """What a driver does after every event."""
-        if not self.running:
-            return
-        session, now = self.session, self.clock.now
-        due = min(self._deadlines.check_all(now), self._reconnect.advance(now))
-        while self.stream is not None and (data := session.outgoing(now)) is not None:
-            self.spoke_at = now
-            self.stream.send(self.stream.up, data)
-        if self.stream is not None:
-            due = min(due, session.heartbeat_due)
-        if due < self._wake_at:
-            self._wake_at = due
-            self.soon(max(due - now, 0) + 1e-6, self._woken, due)
-
-    def _woken(self, due):
-        if due == self._wake_at:
-            self._wake_at = math.inf
-
-    def arrive(self, stream, data):
-        session, before = self.session, self.session.status
-        if stream is not self.stream:
-            return
-        if data is CLOSE:
-            self.stream = None
-            self._closed(session)
-        else:
-            self._reconnect.received(data, self.clock.now)
-            if session.status is not before:
-                self._take_news(session)
-            if session.vouch is not None:
-                self._vouch(session, *session.vouch)
-        self.flush()
+    def _on_message(self, before):
+        session = self.session
+        if session.status is not before:
+            self._take_news(session)
+        if session.vouch is not None:
+            self._vouch(session, *session.vouch)
 
     def _vouch(self, session, question, arrived):
         """A job that trains completes collectives for as long as all its ranks run."""
@@ -158,31 +95,35 @@ class Process:
         if session is self.session:
             self.enter()
 
-    # Faults.
-
     def end(self, state):
-        self.stopped_at = self.clock.now if self.running else self.stopped_at
-        self.state = state
-        self._hang_up()
+        super().end(state)
+        self._keep(None)
 
-    def suffer(self, state=None, cut_off=None):
-        """Starts or ends a stall, a freeze or a partition."""
-        if self.gone and cut_off is None:
+    # What rdzv._transport.relayed does.
+
+    def dial_relay(self):
+        self.stream = self.relay.connect(self)
+
+    def _keep(self, line):
+        if self._presence is not None:
+            self._presence.put(CLOSE)
+        self._presence = line
+
+    def hear_from_relay(self, line, kind, body):
+        """With no kind, the relay has failed."""
+        if line is not self.stream:
             return
-        self.stopped_at = self.clock.now if self.running else self.stopped_at
-        self.state = state or self.state
-        self.cut_off = self.cut_off if cut_off is None else cut_off
-        self.troubled_until = self.clock.now
-        streams = [s for s in self.world.server.streams.values() if s.process is self]
-        if self.state != FROZEN and not self.cut_off:
-            self.silence = None
-        elif self.silence is None:
-            self.silence = object()
-            for stream in streams:
-                stream.watch_silence()
-        for stream in dict.fromkeys(filter(None, [*streams, self.stream])):
-            stream.flow()
-        if self.running:
-            put_off, self._put_off = self._put_off, []
-            for action, args in put_off:
-                self.soon(0, action, *args)
+        if kind == frames.MESSAGE:
+            self._keep(None)
+            self.arrive(line, body)
+        elif kind == frames.BEAT:
+            self.session.prompt()
+        elif kind == frames.CLOSED:
+            self._keep(line)
+            self.arrive(line, CLOSE)
+        elif kind is None:
+            self.clock.note(self.name, "goes around its relay")
+            self._hang_up()
+            self._keep(None)
+            self.session.prompted = False
+            self._reconnect.relay_failed(self.clock.now)

@@ -6,8 +6,8 @@ from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.types_pb2 import Cause, Error, GenerationSummary
 from rdzv_server.core.membership import sealing
 from tests.simulation import launches
+from tests.simulation.host import KILLED
 from tests.simulation.linearizability import linearizable
-from tests.simulation.process import KILLED
 
 _STATE = GenerationSummary
 
@@ -188,7 +188,7 @@ class Promises:
     def after_step(self, jobs):
         for job in jobs.values():
             if (generation := job.generation) and generation.members:
-                linked = sum(member.link is not None for member in generation.members)
+                linked = sum(member.in_contact for member in generation.members)
                 assert generation.connected == linked
                 _a_victim_is_not_blamed(generation, self.world.server.core._ctx.now)
                 assert generation.running or not generation.blocked, "somebody waits for the dead"
@@ -200,7 +200,7 @@ class Promises:
         """Of every process with nothing on its way to it."""
         for process in self.world.processes:
             stream = process.stream
-            if stream and stream.server_open and not (stream.down or stream.link.unread):
+            if stream and stream.settled and not stream.link.unread:
                 same_status(process.name, process.session, stream.link)
 
     def at_the_end(self):

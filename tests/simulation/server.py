@@ -3,6 +3,7 @@
 from rdzv_proto.v1.journal_pb2 import Entry
 from rdzv_server.core import Core, Limits
 from tests.simulation.network import CLOSE
+from tests.simulation.relay import Carried, Relay
 
 
 class Server:
@@ -10,6 +11,7 @@ class Server:
         self.world, self.clock = world, world.clock
         self.disk, self.commit = [], 0
         self.core, self.streams = None, {}
+        self.carried, self.channels = {}, {}  # By a relay's stream, and by link.
         self.paused = False
         self.after_commit = None  # A fault that waits for the worst moment.
         self.start()
@@ -40,6 +42,10 @@ class Server:
         if self._writing and self.world.random.random() < 0.5:
             self._store(*self._writing)
         self.core, self.paused = None, False
+        for carried in self.carried.values():
+            for line in carried.lines.values():
+                self.note_closed(line)
+        self.carried, self.channels = {}, {}
         for stream in list(self.streams.values()):
             self._forget(stream)
             stream.reset()
@@ -55,12 +61,18 @@ class Server:
 
     def accept(self, stream):
         self.streams[stream.link] = stream
+        if isinstance(stream.process, Relay):
+            self.carried[stream] = Carried(self, stream)
+            self.clock.after(0, self._on_timer, self.core, self._timer)  # It speaks first.
 
     def _forget(self, stream):
+        self.note_closed(stream)
+        del self.streams[stream.link]
+
+    def note_closed(self, stream):
         stream.server_open = False
         if stream is stream.process.served:
             stream.process.disconnected_at = self.clock.now
-        del self.streams[stream.link]
 
     def arrive(self, stream, data):
         if not stream.server_open:
@@ -70,6 +82,10 @@ class Server:
         if data is CLOSE:
             self._forget(stream)
             self.core.closed(stream.link)
+            if stream in self.carried:
+                self.carried.pop(stream).close()
+        elif stream in self.carried:
+            self.carried[stream].receive(data)
         else:
             stream.greeted_at = stream.greeted_at or self.clock.now
             self.core.receive(stream.link, data)
@@ -98,6 +114,11 @@ class Server:
         for link in ready.links:
             if stream := self.streams.get(link):
                 self._write(stream)
+            elif channel := self.channels.get(link):
+                channel.wake()
+        for stream, carried in self.carried.items():
+            while carried.channels.has_more:
+                stream.send(stream.down, carried.channels.outgoing())
         self.world.promises.after_step(core._ctx.ledger.jobs)
         when = ready.timer
         if when is not None and (self._timer is None or when < self._timer):

@@ -4,6 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from rdzv._protocol import uplink
+from rdzv._protocol.reconnect import Answer, Reconnect
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_server.core.membership import absences, admission, endings, launches, placement, sealing
 from rdzv_server.core.state import evidence, leases, ledger, outbox, rounds, snapshot, wire
@@ -133,7 +135,23 @@ def addresses_are_spellings(patch):
     patch(launches, "merge_due", lambda ctx, gathering: None)
 
 
+def relays_hold_no_presence(patch):
+    patch(uplink.presence, "service_name", lambda job, _: f"rdzv.presence/{bytes(16).hex()}/{job}")
+
+
+def relays_keep_the_gone(patch):
+    patch(uplink.Uplink, "remove", lambda self, channel: None)
+    patch(uplink.Uplink, "report_exit", lambda self, greeting, status: None)
+
+
+def members_keep_a_failed_relay(patch):
+    patch(Reconnect, "relay_failed", lambda self, now: self.closed(Answer(), now))
+
+
 BUGS = {
+    relays_hold_no_presence: "healthy job failed",
+    relays_keep_the_gone: "never told of a death|blocked for ever|left waiting|nodes are in",
+    members_keep_a_failed_relay: "healthy job failed|blocked for ever|left waiting|nodes are in",
     nobody_vouches: "healthy job failed|lived, and trained",
     any_collective_vouches: "never told of a death|blocked for ever|left waiting|nodes are in",
     nothing_is_withdrawn: "still presumed dead|healthy job failed|declared dead while connected",
@@ -156,7 +174,7 @@ BUGS = {
     snapshots_forget_replies: "Operation|blocked for ever|values",
 }
 # Where the search starts for a bug that few schedules show. It goes on through all the others.
-FIRST_SEED = {snapshots_forget_replies: 1673}
+FIRST_SEED = {snapshots_forget_replies: 1673, relays_hold_no_presence: 855}
 
 
 @pytest.mark.slow

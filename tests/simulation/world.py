@@ -10,9 +10,11 @@ from rdzv_server.core import Timing
 from rdzv_server.core.state.leases import VOUCHED_LEASES
 from tests.simulation import launches
 from tests.simulation.clock import Clock
+from tests.simulation.host import ALIVE, FROZEN, KILLED, STALLED
 from tests.simulation.network import CLOSE
-from tests.simulation.process import ALIVE, FROZEN, KILLED, STALLED, Process
+from tests.simulation.process import Process
 from tests.simulation.promises import Promises
+from tests.simulation.relay import Relay
 from tests.simulation.server import Server
 
 _LAST_FAULT = 4.0
@@ -46,7 +48,8 @@ class World:
             self._elastic = dict.fromkeys(jobs, False)
             self._lingers, self.released_clients = True, 0.0
             self.trains = self.absence == "cut off"
-        self.processes = []
+        self.processes, self.relays = [], []
+        self.has_relays, self.winding_down = seed % 5 in (0, 4), False
         self.promises = Promises(self)
         self.server = Server(self)
 
@@ -55,6 +58,16 @@ class World:
 
     def disk_latency(self):
         return self.random.random() * self._disk
+
+    def relay_for(self, process):
+        """A few nodes share the processes of all jobs, and some processes have no relay."""
+        if not self.has_relays or self.random.random() < 0.1:
+            return None
+        reachable = [relay for relay in self.relays if not relay.cut_off]
+        if len(reachable) > self.random.randrange(3) and not self.absence:
+            return self.random.choice(reachable)
+        self.relays.append(Relay(self, len(self.relays)))
+        return self.relays[-1]
 
     def finishes(self, process):
         return not (self._lingers or self._elastic[process.join.job])
@@ -66,11 +79,14 @@ class World:
         for tick in range(1, 17):
             clock.after(tick / 2, self.promises.while_quiet)
         menu = self._HARMLESS if self.healthy else self._HARMLESS + self._HARMFUL
+        if self.has_relays:
+            menu += self._OF_RELAYS
         if self.absence:
             menu = [World._long_absence]
         times = sorted(rng.uniform(0, _LAST_FAULT) for _ in range(rng.randint(1, 5)))
         for when in times[:1] if self.healthy else times:
             clock.after(when, self._strike, rng.choice(menu))
+        clock.after(_LAST_FAULT + 4.0, setattr, self, "winding_down", True)
         clock.run(_LAST_FAULT + 8.0)
         if any(not process.gone for process in self.processes):
             clock.run(clock.now + _SETTLING - 8.0 * self.healthy)
@@ -151,8 +167,9 @@ class World:
             self._reset(process, 0)
 
     def _reset(self, victim, seconds):
-        if victim.stream is not None:
-            victim.stream.reset()
+        host = victim.relay if victim.relayed else victim
+        if host.stream is not None:
+            host.stream.reset()
 
     def _stall(self, victim, seconds, state=STALLED):
         if victim.running:
@@ -184,10 +201,25 @@ class World:
         self.clock.after(0.05, process.end, KILLED)
 
     def _cut_off(self, victim, seconds):
-        if not victim.cut_off:
+        for host in [victim.relay, *victim.relay.members] if victim.relay else [victim]:
+            if not host.cut_off:
+                self.delays_messages = True
+                host.suffer(cut_off=True)
+                self.clock.after(seconds, host.suffer, None, False)
+
+    def _kill_relay(self, victim, seconds):
+        if victim.relay:
+            victim.relay.end(KILLED)
+
+    def _freeze_relay(self, victim, seconds):
+        if victim.relay:
             self.delays_messages = True
-            victim.suffer(cut_off=True)
-            self.clock.after(seconds, victim.suffer, None, False)
+            self._freeze(victim.relay, seconds)
+
+    def _reset_during_a_stall(self, victim, seconds):
+        if victim.relayed:
+            self._stall(victim, seconds + 2.0)
+            self._reset(victim, 0)
 
     def _long_absence(self, victim, seconds):
         fault = self._cut_off if self.absence == "cut off" else self._freeze
@@ -220,4 +252,5 @@ class World:
         _outage,
         _restart_proxy,
     )
+    _OF_RELAYS = (_kill_relay, _freeze_relay, _reset_during_a_stall)
     _HARMFUL = (_reset, _cut_off, _freeze, _kill, _kill, _kill_all, _raise, _brief_joiner)

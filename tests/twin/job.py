@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from tests.agent.agents import Agent
 from tests.support import free_port
+from tests.support.relay import Relay
 
 SCRIPTS = Path(__file__).with_name("scripts")
-WAYS = ("store", "url", "torchrun", "sidecar")
+WAYS = ("store", "url", "relay", "torchrun", "sidecar")  # "relay" is "url" through `rdzv relay`.
 # The stock launch that each way replaces.
-STOCK = {"store": "stock", "url": "stock", "torchrun": "c10d", "sidecar": "stock"}
+STOCK = {way: "c10d" if way == "torchrun" else "stock" for way in WAYS}
 _SETTLE = 1.0  # Lets each rank get from its arrival into what it does in the window.
 _PROBE_PERIOD, _PROBE_FAILURES = 0.4, 3  # deploy/'s liveness probe, scaled like the lease.
 
@@ -25,7 +26,8 @@ class Result(NamedTuple):
 
 class Node:
     def __init__(self):
-        self.main = self.agent = self.link = None  # `main` is the script or its torchrun.
+        self.main = None  # The script, or its torchrun.
+        self.agent = self.relay = self.link = None
         self._probed, self._failures = 0.0, 0
         self.paused = False
 
@@ -40,7 +42,7 @@ class Node:
         self.paused = False
 
     def _children(self):
-        return [self.main, *([self.agent.child] if self.agent else [])]
+        return [self.main, *(each.child for each in (self.agent, self.relay) if each)]
 
     def probe(self):
         """As the kubelet does. False if it has killed the trainer."""
@@ -109,7 +111,10 @@ class Job:
         endpoint = stage.endpoint_for(node)
         if stage.way == "torchrun":
             return [*elastic, "rdzv", "--rdzv-endpoint", endpoint], {}
-        if stage.way == "url":
+        if stage.way == "relay":
+            node.relay = Relay(stage.processes, **{**stage.node_env, **self.env})
+            env["RDZV_RELAY"] = node.relay.name
+        if stage.way in ("url", "relay"):
             return command, {**env, "RDZV_URL": f"rdzv://{endpoint}/{self._name}".rstrip("/")}
         if stage.way == "store":
             ours = {"TWIN_STORE": 1, "RDZV_ENDPOINT": endpoint, "RDZV_JOB": self._name}

@@ -10,7 +10,14 @@ from tests.support import Child, Processes
 from tests.support.processes import environment
 from tests.twin import nursery
 
-_SERVICES = ["rdzv", "rdzv_cli.main", "rdzv_agent.serve", "rdzv_server.main", "rdzv_server.serve"]
+_SERVICES = [
+    "rdzv",
+    "rdzv_cli.main",
+    "rdzv._relay",
+    "rdzv_agent.serve",
+    "rdzv_server.main",
+    "rdzv_server.serve",
+]
 _TORCH = [
     *("torch", "torch._dynamo", "torch.distributed.launcher.api", "grpc.experimental"),
     *("rdzv", "rdzv_torch._store"),

@@ -6,7 +6,7 @@ from tests.twin.scenario import disturbs_job, plays
 from tests.twin.scenarios.limits import LEASE, LONG
 
 # On stock torch, a second group under torchrun reads the first one's keys.
-OWN_STORE = ("store", "url", "sidecar")
+OWN_STORE = ("store", "url", "relay", "sidecar")
 
 
 def lasting(name, script, seconds, **options):
