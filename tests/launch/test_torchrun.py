@@ -96,6 +96,15 @@ def test_an_id_works_again_after_failure_sigterm_and_success(processes, server, 
         assert server.status(NODES).generation.state == GenerationSummary.FINISHED
 
 
+def test_sigterm_ends_a_containers_first_process_while_it_waits_for_nodes(processes, server):
+    namespaces.require()
+    container = [program("unshare"), "--pid", "--fork", "--mount-proc"]
+    node = torchrun(processes, server.endpoint, 2, prefix=container)
+    server.child.expect("job/nodes is gathering")
+    node.family()[1].terminate()
+    assert node.wait(30) == 128 + signal.SIGTERM
+
+
 def test_nodes_on_separate_hosts_reach_master_addr_and_keep_the_token_to_themselves(
     processes, tmp_path
 ):

@@ -13,6 +13,7 @@ import logging
 import os
 import re
 import secrets
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -112,6 +113,13 @@ def _options(config: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
+def _exit_on_sigterm() -> None:
+    """A container's first process ignores it, until torchrun starts workers and sets a handler."""
+    if os.getpid() == 1 and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        with contextlib.suppress(ValueError):  # Not on the main thread.
+            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+
+
 def _missing(text: str) -> rdzv.JoinError:
     if _users("RDZV_URL"):
         text += " RDZV_URL is set, but --rdzv-backend rdzv does not read it."
@@ -191,6 +199,7 @@ class Handler(elastic.RendezvousHandler):
         return cast(bool, self._master_store.announcement)
 
     def next_rendezvous(self) -> elastic.RendezvousInfo:
+        _exit_on_sigterm()
         if self._saving is not None:
             self._saving.release_signal()
         try:

@@ -122,3 +122,16 @@ def test_a_pod_that_starts_after_the_end_does_not_fail_the_elastic_job(namespace
     namespace.sh("kubectl wait --timeout=5m '--for=jsonpath={.status.succeeded}=2' job/elastic")
     schedule(late)
     namespace.sh("kubectl wait --timeout=5m --for=condition=Complete job/elastic")
+
+
+def test_a_pod_that_is_deleted_while_torch_loads_never_joins(namespace):
+    def slow_start(objects):
+        (trainer,) = pod_templates(objects)[0]["spec"]["containers"]
+        script = "import os, sys, time; print('loading', flush=True); time.sleep(20)"
+        trainer["command"][:0] = ["python3", "-c", f"{script}; os.execvp('torchrun', sys.argv[1:])"]
+
+    start_server(namespace)
+    Training(namespace, "elastic").start(change=slow_start)
+    namespace.expect("loading", count=3)
+    namespace.sh("kubectl delete job elastic --cascade=foreground --timeout=2m")
+    assert not namespace.logged("is gathering")

@@ -39,7 +39,7 @@ def on_the_hosts_network(**fields):
 def test_pods_on_the_hosts_network_need_the_clusters_dns(namespace):
     start_server(namespace)
     job = Training(namespace, "jobset").start(change=on_the_hosts_network())
-    namespace.expect("rdzv:29600.*(resolve|DNS|name)")
+    namespace.expect("the name rdzv does not resolve")
     namespace.kubectl("delete", "jobs", "--all", "--cascade=foreground")
     assert not namespace.logged("is gathering")
 

@@ -14,6 +14,7 @@ spec:
       # A pod that gets a node only after the others have finished times out, and must stay ended.
       restartPolicy: Never
       terminationGracePeriodSeconds: 330 # An evicted pod waits up to 5 minutes for a checkpoint.
+      shareProcessNamespace: true # As process 1, torchrun would miss a SIGTERM while it loads.
       automountServiceAccountToken: false
       securityContext:
         runAsNonRoot: true

@@ -21,6 +21,7 @@ spec:
             spec:
               restartPolicy: OnFailure
               terminationGracePeriodSeconds: 330 # An evicted pod waits up to 5 minutes for a checkpoint.
+              shareProcessNamespace: true # As process 1, torchrun would miss a SIGTERM while it loads.
               automountServiceAccountToken: false
               securityContext:
                 runAsNonRoot: true

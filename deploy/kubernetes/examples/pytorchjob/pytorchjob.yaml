@@ -23,6 +23,7 @@ spec:
             rdzv-client: "true"
         spec:
           terminationGracePeriodSeconds: 330 # An evicted pod waits up to 5 minutes for a checkpoint.
+          shareProcessNamespace: true # As process 1, torchrun would miss a SIGTERM while it loads.
           automountServiceAccountToken: false
           securityContext:
             runAsNonRoot: true
