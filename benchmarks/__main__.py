@@ -7,6 +7,8 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
+
 from benchmarks.report import table
 from tests.support import namespaces
 
@@ -27,13 +29,21 @@ def main():
             sys.exit(f"The benchmarks run in a loopback-only network namespace, but {reason}.")
         command = [*namespaces.isolated(), sys.executable, "-m", "benchmarks", *sys.argv[1:]]
         os.execvpe(command[0], command, {**os.environ, "RDZV_BENCH_ISOLATED": "1"})
-    rows = []
+    rows, lacking = [], []
     for name in arguments.names or NAMES:
         print(f"Running {name} ...", file=sys.stderr, flush=True)
-        part = importlib.import_module(f"benchmarks.{name}").run(arguments.quick)
+        try:
+            part = importlib.import_module(f"benchmarks.{name}").run(arguments.quick)
+        except (pytest.skip.Exception, pytest.fail.Exception, ModuleNotFoundError) as reason:
+            lacking.append(
+                f"Left out {name}: {reason}. `.ci/install-programs` installs all programs."
+            )
+            print(lacking[-1], file=sys.stderr, flush=True)
+            continue
         print(table(part), file=sys.stderr, flush=True)  # In case a later part fails.
         rows += part
     print(table(rows))
+    sys.exit("\n".join(lacking) or 0)
 
 
 main()

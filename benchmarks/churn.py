@@ -9,6 +9,7 @@ import time
 
 from benchmarks.crowd import Crowd
 from benchmarks.harness import Crew, default_server, memory_mb, rig
+from benchmarks.nodes import Nodes
 from benchmarks.report import Row
 from rdzv._config import settings
 from rdzv._member import AsyncMember
@@ -73,10 +74,23 @@ def _flat(what, samples, note):
     return row
 
 
+def _start_nodes(endpoint, size):
+    with Crew(Nodes, 2) as crew:
+        crew.boot(size, False)
+        crew.start(endpoint, "relayed", "")
+        crew.leave()
+
+
+def _start_ranks(endpoint, size):
+    with Crew(Crowd, 2) as crew:
+        crew.join(endpoint, "direct", size, 1)
+        crew.meet()
+
+
 def run(quick):
     seconds = 20 if quick else float(os.environ.get("RDZV_BENCH_CHURN", 600))
     big = 1024 if quick else 8192
-    with rig() as processes, Crew(SmallJobs, 1) as small, Crew(Crowd, 2) as crowd:
+    with rig() as processes, Crew(SmallJobs, 1) as small:
         server = default_server(processes)
         small.start(server.endpoint)
         memory, disk, until = [], [], time.monotonic() + seconds
@@ -85,25 +99,25 @@ def run(quick):
             memory.append(memory_mb(server.child, "VmRSS"))
             disk.append(sum(file.stat().st_size for file in server.state.iterdir()) / 1e6)
         ((runs, usual, _),) = small.take()
-        crowd.join(server.endpoint, "big", big, 1)
-        crowd.meet()
-        time.sleep(5)  # So that whatever the start held up is counted.
-        ((_, calls, joins),) = small.take()
+        beside = {}
+        for how, start in [("with relays", _start_nodes), ("without", _start_ranks)]:
+            start(server.endpoint, big)
+            time.sleep(5)  # So that whatever the start held up is counted.
+            ((_, beside["write", how], beside["join", how]),) = small.take()
     name, note = f"{_JOBS} small jobs rerun for {seconds:.0f} s", f"{runs:,} runs"
-    beside = f"during the start of {big:,} ranks"
     return [
         _flat(f"{name}: server memory", memory, note),
         _flat(f"{name}: disk", disk, note),
         *(
             Row(
-                f"their slowest {what} {beside}",
+                f"their slowest {what} during the start of {big:,} ranks, {how}",
                 "s",
                 [max(times)],
                 goal="under 1 s",
                 met=max(times) < 1,
                 note=f"median {statistics.median(times) * 1000:.0f} ms",
             )
-            for what, times in [("write", calls), ("join", joins)]
+            for (what, how), times in beside.items()
         ),
         Row("their writes otherwise", "s", usual),
     ]

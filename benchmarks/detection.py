@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import rdzv
 from benchmarks.harness import GRACE, LEASE, default_server, rig, timed
 from benchmarks.report import Row
+from tests.support.relay import Relay
 
 _VICTIM = """
 import rdzv, sys
@@ -39,12 +40,17 @@ def run(quick):
             server.kill()
             starts.append(timed(server.start))
         rows.append(Row("the server is ready", "s", starts, goal="under 1 s", met=max(starts) < 1))
-        for what, fault, bound, goal in [
-            ("killed", signal.SIGKILL, GRACE + 0.5, "the grace and 0.5 s"),
-            ("frozen", signal.SIGSTOP, LEASE + GRACE + 1, "lease, grace and 1 s"),
+        relay = Relay(processes).name
+        for what, fault, bound, through in [
+            ("killed", signal.SIGKILL, 0.2, relay),
+            ("killed", signal.SIGKILL, GRACE + 0.5, "off"),
+            ("frozen", signal.SIGSTOP, LEASE + GRACE + 1, relay),
+            ("frozen", signal.SIGSTOP, LEASE + GRACE + 1, "off"),
         ]:
-            jobs = [f"{what}-{n}" for n in range(count)]
-            victims = [processes.python(_VICTIM, server.endpoint, job) for job in jobs]
+            jobs = [f"{what}-{through}-{n}" for n in range(count)]
+            victims = [
+                processes.python(_VICTIM, server.endpoint, job, RDZV_RELAY=through) for job in jobs
+            ]
             for job in jobs:
                 server.await_joiners(1, job)
             with ThreadPoolExecutor(count) as pool:
@@ -52,6 +58,9 @@ def run(quick):
                     pool.map(_until_named, [server] * count, victims, jobs, [fault] * count)
                 )
             work = f"a {what} rank is named to its waiting peer"
+            work += ", without a relay" * (through == "off")
             peer = "TCPStore: never; the wait times out"
-            rows.append(Row(work, "s", times, peer, goal=f"within {goal}", met=max(times) <= bound))
+            rows.append(
+                Row(work, "s", times, peer, goal=f"within {bound} s", met=max(times) <= bound)
+            )
     return rows

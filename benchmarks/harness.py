@@ -79,8 +79,10 @@ def timed(action):
 class Crew:
     """Processes that each hold one `kind(index, count)`. Calling a method calls it on them all."""
 
-    def __init__(self, kind, count):
-        context = multiprocessing.get_context("spawn")
+    def __init__(self, kind, count, preload=()):
+        """With modules to `preload` they are forked, so that hundreds can share one torch."""
+        context = multiprocessing.get_context("forkserver" if preload else "spawn")
+        context.set_forkserver_preload(list(preload))
         self._pipes, self._processes = [], []
         for index in range(count):
             ours, theirs = context.Pipe()

@@ -43,8 +43,8 @@ class _SocketNode:
         self.loop.add_reader(own.fileno(), lambda: rank.received(own.recv(2**16)))
         return own
 
-    def send(self, own, data):
-        own.send(frames.frame(frames.MESSAGE, data))
+    def send(self, own, kind, data):
+        own.send(frames.frame(kind, data))
 
     def close(self, own):
         self.loop.remove_reader(own.fileno())
@@ -65,8 +65,8 @@ class _DirectNode:
         self.carrier.tick(time.monotonic())
         self.loop.call_later(self.carrier.uplink.tick_interval, self._tick)
 
-    def send(self, channel, data):
-        self.carrier.uplink.submit(channel, data, False, time.monotonic())
+    def send(self, channel, kind, data):
+        self.carrier.uplink.submit(channel, kind, data, time.monotonic())
         self.carrier.wake()
 
     def close(self, channel):
@@ -104,7 +104,7 @@ class _Rank:
     def flush(self):
         session, now = self.session, time.monotonic()
         while self.line is not None and (data := session.outgoing(now)) is not None:
-            self.node.send(self.line, data)
+            self.node.send(self.line, frames.MESSAGE if session.hurried else frames.UNHURRIED, data)
 
     def _sealed(self):
         self.crowd.sealed_at = time.monotonic()
@@ -124,7 +124,7 @@ class _Rank:
     def received(self, data):
         session = self.session
         for kind, body in self.reader.feed(data):
-            if kind == frames.MESSAGE:
+            if kind == frames.MESSAGE:  # None of these is large enough to come in pieces.
                 session.receive(body, time.monotonic())
             elif kind == frames.BEAT:
                 session.prompt()
@@ -222,6 +222,9 @@ class Nodes:
 
     def all_back_since(self, since):
         return all(rank.session.status.returned_at > since for rank in self.ranks.values())
+
+    def last_back(self):
+        return max(rank.session.status.returned_at for rank in self.ranks.values())
 
     def kill(self, number):
         if number in self.ranks:

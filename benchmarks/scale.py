@@ -1,4 +1,4 @@
-"""Large jobs on one server: the start, a long hold, a restart of the server, and one death."""
+"""Large jobs behind relays: the start, a restart, a hold, the loss of the server, and one death."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import sys
 import time
 
 from benchmarks import curves
-from benchmarks.crowd import Crowd, TcpCrowd
+from benchmarks.crowd import TcpCrowd
 from benchmarks.harness import (
     GRACE,
     LEASE,
@@ -17,116 +17,120 @@ from benchmarks.harness import (
     rig,
     tcpstore_server,
 )
+from benchmarks.nodes import RANKS, Nodes
 from benchmarks.report import Row
-from tests.support import until
+from tests.failover.replicas import await_active
+from tests.support import Server, until
+from tests.support.etcd import Etcd
 
 _HOLD = float(os.environ.get("RDZV_BENCH_HOLD", 300))
-_GOALS = {(8192, 1): (30, 1000), (12288, 8): (60, 2000)}  # Seconds, and MB of the server.
+_COMPARED, _LARGEST = 8192, 98_304  # TCPStore takes a file a rank, so it runs up to the first.
 
 
-def _tcpstore(size):
+def tcpstore(size):
     with rig() as processes, Crew(TcpCrowd, 2) as crew:
-        _, port = tcpstore_server(processes)
-        started = time.monotonic()
+        server, port = tcpstore_server(processes)
+        before, started = cpu_seconds(server), time.monotonic()
         crew.join(port, size)
-        return max(crew.meet()) - started
+        return max(crew.meet()) - started, cpu_seconds(server) - before
 
 
-def one_size(size, ranks_each, endure, presence=None):
-    with rig() as processes, Crew(Crowd, 2) as crew:
-        server = default_server(processes)
-        before, started = cpu_seconds(server.child), time.monotonic()
-        point = {"members": size, "ranks": size * ranks_each}
-        point["sealed"] = (
-            max(crew.join(server.endpoint, "big", size, ranks_each, presence)) - started
-        )
-        point["seconds"] = max(crew.meet()) - started
-        point["cpu"], point["mb"] = cpu_seconds(server.child) - before, memory_mb(server.child)
-        if endure:
-            point |= _endure(server, crew, size, endure)
-        return point
-
-
-def _endure(server, crew, size, seconds):
+def _start(crew, server, endpoint, run_id):
+    """Its seconds, and the server's CPU."""
     before, started = cpu_seconds(server.child), time.monotonic()
-    crew.hold(seconds)
-    load = 100 * (cpu_seconds(server.child) - before) / (time.monotonic() - started)
-    expired, peak = sum(crew.troubled()), memory_mb(server.child)
-    files = len(os.listdir(f"/proc/{server.child.pid}/fd"))
+    ends = crew.start(endpoint, "big", run_id)
+    return max(met for _, met in ends) - started, cpu_seconds(server.child) - before
 
-    old, started = set().union(*crew.epochs()), time.monotonic()
-    server.restart()
-    until(lambda: time.sleep(0.2) or not set().union(*crew.epochs()) & {None, *old}, timeout=600)
-    back = time.monotonic() - started
-    crew.hold(LEASE + GRACE)
-    expired_later = sum(crew.troubled())
 
+def _starts(size, sockets=False):
+    with rig() as processes, Crew(Nodes, 2) as crew:
+        server = default_server(processes)
+        crew.boot(size, sockets)
+        first = _start(crew, server, server.endpoint, "first")
+        megabytes = memory_mb(server.child)
+        crew.leave()
+        return first, _start(crew, server, server.endpoint, "again"), megabytes
+
+
+def _compared(size, repeats):
+    runs = [(_starts(size), _starts(size, sockets=True), tcpstore(size)) for _ in range(repeats)]
+    theirs, their_cpu = zip(*(run[2] for run in runs), strict=True)
+    for which, how in enumerate(["", ", with the ranks' Unix sockets"]):
+        for turn, (what, bound) in enumerate([("start", 1.5), ("start again", 1.0)]):
+            ours, cpu = zip(*(run[which][turn] for run in runs), strict=True)
+            row = Row(f"{_name(size)}: {what}{how}", "s", ours, "TCPStore", theirs)
+            row.goal, row.met = f"within {bound} times", row.ratio <= bound
+            row.note = f"{row.ratio:.2f} times; server CPU {min(cpu):.1f} s, {min(their_cpu):.1f} s"
+            yield row
+
+
+def _name(size):
+    return f"{size:,} ranks on {size // RANKS:,} nodes"
+
+
+def _outlast(crew, name, what, fault):
+    """Until every rank is back, and then until any lease would have run out."""
     started = time.monotonic()
-    crew.kill(size // 2)
-    until(lambda: time.sleep(0.5) or None not in crew.told_of(size // 2))
-    told = max(crew.told_of(size // 2)) - started
-    return {
-        "hold": seconds,
-        "load": load,
-        "expired": expired,
-        "peak": peak,
-        "files": files,
-        "back": back,
-        "expired_later": expired_later,
-        "told": told,
-    }
+    fault()
+    until(lambda: time.sleep(0.5) or all(crew.all_back_since(started)), timeout=600)
+    back = max(crew.last_back()) - started
+    crew.hold(LEASE + GRACE)
+    expired = sum(crew.troubled())
+    work = f"{name}: all are back after {what}"
+    return Row(work, "s", [back], goal="nobody expires", met=not expired, note=f"{expired} expired")
 
 
-def _rows(point, ranks_each):
-    size = point["members"]
-    name = f"{size:,} ranks" if ranks_each == 1 else f"{size:,} agents of {ranks_each} ranks"
-    note = f"server CPU {point['cpu']:.1f} s, {point['mb']:.0f} MB"
-    if (size, ranks_each) == (1024, 1):
-        met = point["sealed"] < 5 and point["mb"] < 250
-        yield Row(
-            f"{name}: seal", "s", [point["sealed"]], goal="under 5 s and 250 MB", met=met, note=note
-        )
-    start = Row(f"{name}: join, broadcast, barrier", "s", [point["seconds"]], note=note)
-    if "tcpstore" in point:
-        start.peer, start.theirs = "TCPStore", [point["tcpstore"]]
-    if goal := _GOALS.get((size, ranks_each)):
-        start.goal = f"under {goal[0]} s and {goal[1] // 1000} GB"
-        start.met = point["seconds"] < goal[0] and point.get("peak", point["mb"]) < goal[1]
-    yield start
-    if "load" in point:
-        yield Row(
-            f"{name}: server CPU over a hold of {point['hold']:.0f} s",
-            "%",
-            [point["load"]],
-            goal="under 70% of a core, nobody expires",
-            met=point["load"] < 70 and not point["expired"],
-            note=f"{point['expired']} expired; {point['peak']:.0f} MB at most",
-        )
-        yield Row(
-            f"{name}: all are back after the server is killed and restarted",
-            "s",
-            [point["back"]],
-            goal="nobody expires",
-            met=not point["expired_later"],
-            note=f"{point['expired_later']} expired",
-        )
-        goal, met = "within the grace and 5 s", point["told"] <= GRACE + 5
-        yield Row(f"{name}: one death reaches all", "s", [point["told"]], goal=goal, met=met)
+def _endure(size, seconds):
+    name = _name(size)
+    with rig() as processes, Crew(Nodes, 2) as crew:
+        server = default_server(processes)
+        crew.boot(size, False)
+        took, cpu = _start(crew, server, server.endpoint, "first")
+        before, started = cpu_seconds(server.child), time.monotonic()
+        crew.hold(seconds)
+        load = 100 * (cpu_seconds(server.child) - before) / (time.monotonic() - started)
+        expired, peak = sum(crew.troubled()), memory_mb(server.child)
+        goal, met = "under 60 s and 2 GB", took < 60 and peak < 2000
+        note = f"server CPU {cpu:.1f} s, {peak:.0f} MB at most"
+        yield Row(f"{name}: join, broadcast, barrier", "s", [took], goal=goal, met=met, note=note)
+        goal, met = "under 70% of a core, nobody expires", load < 70 and not expired
+        work = f"{name}: server CPU over a hold of {seconds:.0f} s"
+        yield Row(work, "%", [load], goal=goal, met=met, note=f"{expired} expired")
+        yield _outlast(crew, name, "the server is killed and restarted", server.restart)
+
+        started = time.monotonic()
+        crew.kill(size // 2)
+        until(lambda: time.sleep(0.5) or None not in crew.told_of(size // 2))
+        told = max(crew.told_of(size // 2)) - started
+        goal, met = "within the grace and 5 s", told <= GRACE + 5
+        yield Row(f"{name}: one death reaches all", "s", [told], goal=goal, met=met)
+
+
+def _fail_over(size):
+    with rig() as processes, Crew(Nodes, 2) as crew:
+        options = {"state": Etcd(processes, 3).url(), "lease": LEASE, "grace": GRACE}
+        await_active(active := Server(processes, **options))
+        standby = Server(processes, **options)
+        crew.boot(size, False)
+        took, cpu = _start(crew, active, f"{active.endpoint},{standby.endpoint}", "first")
+        yield Row(f"{_name(size)}: the start on etcd", "s", [took], note=f"server CPU {cpu:.1f} s")
+        yield _outlast(crew, _name(size), "the active server on etcd is killed", active.kill)
+
+
+def _curves(sizes):
+    points = []
+    for size in sizes:
+        (seconds, cpu), _, megabytes = _starts(size)
+        points.append({"ranks": size, "seconds": seconds, "cpu": cpu, "mb": megabytes})
+        if size <= _COMPARED:
+            points[-1]["tcpstore"] = tcpstore(size)[0]
+        print(json.dumps(points[-1]), flush=True, file=sys.stderr)
+    curves.draw(points)
 
 
 def run(quick):
-    layouts = {1: [1024, 2048, 4096, 8192], 8: [1024, 2048, 4096, 12288]}
-    if quick:
-        layouts = {1: [512, 1024], 8: [512, 1024]}
-    rows, series = [], {}
-    for ranks_each, sizes in layouts.items():
-        for size in sizes:
-            endure = (5 if quick else _HOLD) if size == sizes[-1] else 0
-            point = one_size(size, ranks_each, endure)
-            if ranks_each == 1:
-                point["tcpstore"] = _tcpstore(size)
-            print(json.dumps(point), flush=True, file=sys.stderr)
-            series.setdefault(ranks_each, []).append(point)
-            rows += _rows(point, ranks_each)
-    curves.draw(series)
+    rows = list(_compared(1024 if quick else _COMPARED, 1 if quick else 3))
+    for size in [1024] if quick else [_COMPARED, _LARGEST]:
+        rows += [*_endure(size, 5 if quick else _HOLD), *_fail_over(size)]
+    _curves([512, 1024] if quick else [2048, 4096, 8192, 16_384, 32_768])
     return rows

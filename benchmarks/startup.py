@@ -1,30 +1,28 @@
-"""Where jobs spend their time at the start, beside TCPStore in the same processes and threads."""
+"""Where jobs spend their time at the start, beside TCPStore in the same processes."""
 
 import itertools
 import os
 import statistics
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.crowd import Crowd, TcpCrowd
 from benchmarks.harness import (
     Crew,
     cpu_seconds,
     default_server,
-    memory_mb,
     rig,
     tcpstore_client,
     tcpstore_server,
 )
 from benchmarks.report import Row
+from tests.support.relay import Relay
 
-_GROUPS = 10
-_WORK = {"gloo": "gloo's start-up traffic", "prefixed": "the same through `PrefixStore`"}
+_GROUPS, _NODE = 10, 8
+_PRELOAD = ("torch.distributed", "rdzv_torch._store")
 
 
 class Ranks:
-    """A share of a world's ranks, a thread and a connection each."""
+    """One rank, in a process of its own."""
 
     def __init__(self, index, count):
         os.environ.update(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
@@ -35,51 +33,35 @@ class Ranks:
         self.dist, self.robust = torch.distributed, rdzv_torch.RobustStore
         self.index, self.count = index, count
 
-    def connect(self, side, endpoint, port, size):
-        def store(rank):
-            ours = side == "rdzv"
-            return self.robust(endpoint, f"w{size}", rank, size) if ours else tcpstore_client(port)
+    def use(self, relays):
+        os.environ["RDZV_RELAY"] = relays[self.index // _NODE] if relays else "off"
 
-        self.size, self.ranks = size, range(self.index, size, self.count)
-        self.pool = ThreadPoolExecutor(len(self.ranks))
-        self.stores = list(self.pool.map(store, self.ranks))
+    def connect(self, side, endpoint, port):
+        if side == "tcp":
+            self.store = tcpstore_client(port)
+        else:
+            self.store = self.robust(endpoint, f"w{self.count}", self.index, self.count)
 
     def close(self):
         """So that one side's idle threads are no burden to the other."""
-        list(self.pool.map(lambda store: getattr(store, "close", int)(), self.stores))
-        self.pool.shutdown()
-        self.stores.clear()
+        getattr(self.store, "close", int)()
+        del self.store
 
-    def race(self, work, prefix, start):
-        """Returns when the last of its ranks was done."""
-        go = threading.Event()
-
-        def one(rank, store):
-            go.wait()
-            getattr(self, work)(store, prefix, rank)
-            return time.monotonic()
-
-        ends = self.pool.map(one, self.ranks, self.stores)
+    def gloo(self, prefix, start):
+        """Its calls come from C++, as gloo's own do. Returns when it was done."""
+        store, value = self.dist.PrefixStore(prefix, self.store), bytes(154 + 8 * self.count)
         time.sleep(max(0, start - time.monotonic()))
-        go.set()
-        return max(ends)
-
-    def gloo(self, store, prefix, rank):
-        value = bytes(154 + 8 * self.size)
-        store.set(f"{prefix}/{rank}", value)
-        for key in (f"{prefix}/{peer}" for peer in range(self.size)):
+        store.set(str(self.index), value)
+        for key in map(str, range(self.count)):
             store.wait([key])
             assert len(store.get(key)) == len(value)
-
-    def prefixed(self, store, prefix, rank):
-        """From C++, as gloo's own calls come. Each then takes the GIL, which these ranks share."""
-        self.gloo(self.dist.PrefixStore("group", store), prefix, rank)
+        return time.monotonic()
 
     def initialise(self, side, endpoint, port, prefix, start):
         """The real thing, connecting and joining included."""
         dist, rank, size = self.dist, self.index, self.count
         time.sleep(max(0, start - time.monotonic()))
-        if side == "rdzv":
+        if side != "tcp":
             store = self.robust(endpoint, "real", rank, size)
         else:
             store = dist.PrefixStore(prefix, tcpstore_client(port))
@@ -89,7 +71,7 @@ class Ranks:
         end = time.monotonic()
         dist.barrier()
         dist.destroy_process_group()
-        if side == "rdzv":
+        if side != "tcp":
             store.close()
         return end
 
@@ -108,42 +90,52 @@ class _Contest:
         self.times[side].append(max(attempt(*args, f"{time.time_ns()}-", start)) - start)
         self.cpu[side].append(cpu_seconds(self.servers[side]) - before)
 
-    def row(self, work, factor=None):
-        row = Row(work, "s", self.times["rdzv"], "TCPStore", self.times["tcp"])
+    def row(self, side, work, factor=None):
+        work += ", without relays" * (side == "direct")
+        row = Row(work, "s", self.times[side], "TCPStore", self.times["tcp"])
         if factor:
-            row.goal, row.met = f"{factor} times faster", row.ratio <= 1 / factor
-            row.note = f"{1 / row.ratio:.1f} times faster"
+            least = min(row.theirs) / max(row.ours)
+            row.goal, row.met = f"{factor} times faster, in every run", least >= factor
+            row.note = f"{1 / row.ratio:.1f} times faster, and at least {least:.1f}"
         else:
             behind = statistics.median(row.ours) - statistics.median(row.theirs)
             row.goal, row.met, row.note = "within 50 ms", behind <= 0.05, f"{behind * 1e3:+.0f} ms"
-        ours, theirs = (f"{statistics.median(cpu):.2f} s" for cpu in self.cpu.values())
-        memory = memory_mb(self.servers["rdzv"])
-        row.note += f"; server CPU {ours} against {theirs}; our server {memory:.0f} MB"
+        if side == "direct" and "relayed" in self.servers:
+            row.goal, row.met = "", None
+        ours, theirs = (f"{statistics.median(self.cpu[each]):.2f} s" for each in (side, "tcp"))
+        row.note += f"; server CPU {ours} against {theirs}"
         return row
+
+    def rows(self, work, factor=None):
+        return [self.row(side, work, factor) for side in self.servers if side != "tcp"]
 
 
 def run(quick):
-    rows, repeats = [], 1 if quick else 3
+    rows, repeats = [], 1 if quick else 5
     with rig() as processes:
         server = default_server(processes)
         tcp, port = tcpstore_server(processes)
-        servers = {"rdzv": server.child, "tcp": tcp}
-        with Crew(Ranks, 8) as crew:
+        servers = {"relayed": server.child, "direct": server.child, "tcp": tcp}
+        sizes = [64] if quick else [128, 256]
+        relays = [Relay(processes).name for _ in range(sizes[-1] // _NODE)]
+        with Crew(Ranks, _NODE, _PRELOAD) as crew:
             contest = _Contest(servers)
-            for _, side in itertools.product(range(5 * repeats), servers):
+            for _, side in itertools.product(range(3 * repeats), servers):
+                crew.use(relays * (side == "relayed"))
                 contest.time(side, crew.initialise, side, server.endpoint, port)
-            rows.append(
-                contest.row(f"`init_process_group` and {_GROUPS} `new_group`s, 8 processes")
-            )
-            for size in [128] if quick else [128, 256]:
-                contests = {work: _Contest(servers) for work in _WORK}
+            rows += contest.rows(f"`init_process_group` and {_GROUPS} `new_group`s, 8 processes")
+        for size in sizes:
+            contest = _Contest(servers)
+            with Crew(Ranks, size, _PRELOAD) as crew:
                 for side in servers:
-                    crew.connect(side, server.endpoint, port, size)
-                    for _, work in itertools.product(range(repeats), _WORK):
-                        contests[work].time(side, crew.race, work)
+                    crew.use(relays * (side == "relayed"))
+                    crew.connect(side, server.endpoint, port)
+                    crew.gloo("warm-up", 0)  # A forked process first copies the pages that it uses.
+                    for _ in range(repeats):
+                        contest.time(side, crew.gloo, lead=0.5)
                     crew.close()
-                rows += [contests[work].row(f"{_WORK[work]}, {size} ranks", 2) for work in _WORK]
-        size, contest = 256 if quick else 1024, _Contest(servers)
+            rows += contest.rows(f"gloo's start-up traffic, {size} ranks", 3)
+        size, contest = 256 if quick else 1024, _Contest({"direct": server.child, "tcp": tcp})
         with Crew(TcpCrowd, 2) as crew:
             crew.join(port, size)
             for _ in range(repeats):
@@ -151,5 +143,5 @@ def run(quick):
         with Crew(Crowd, 2) as crew:
             crew.join(server.endpoint, "gather", size, 1)
             for _ in range(repeats):
-                contest.time("rdzv", crew.gather, lead=0)
-        return [*rows, contest.row(f"all-gather of 128 bytes, {size:,} ranks", 3)]
+                contest.time("direct", crew.gather, lead=0)
+        return rows + contest.rows(f"all-gather of 128 bytes, {size:,} ranks", 3)

@@ -28,7 +28,11 @@ def milliseconds(seconds: float) -> int:
 
 def oversize(keys: Sequence[bytes], values: Sequence[bytes] = ()) -> str | None:
     """Why a call with these keys and values is too large, if it is."""
-    if len(keys) == 1 and not values and len(keys[0]) <= KEY_BYTES:
+    if (
+        len(keys) == 1
+        and len(keys[0]) <= KEY_BYTES
+        and (not values or len(values[0]) <= VALUE_BYTES)
+    ):
         return None
     if len(keys) > KEYS_PER_CALL:
         return f"{len(keys)} keys in one call are over the limit of {KEYS_PER_CALL}. Split it."

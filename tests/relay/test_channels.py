@@ -33,8 +33,8 @@ class Echo:
         link.ready.append(data)
         self.channels[link].wake()
 
-    def next_message(self, link):
-        return (data := link.ready.pop(0)), len(data)
+    def next_parts(self, link):
+        return [data := link.ready.pop(0)], len(data)
 
     def written(self, link, size):
         pass
@@ -57,7 +57,7 @@ class Member:
     def say(self, data):
         self.sent.append(data)
         for kind, body in frames.Reader().feed(b"".join(frames.of_message(data))):
-            self.uplink.submit(self.channel, body, kind == frames.PIECE, 0.0)
+            self.uplink.submit(self.channel, kind, body, 0.0)
 
     def messages(self):
         whole, pieces = [], b""
@@ -128,7 +128,9 @@ def test_a_member_that_floods_is_not_read_and_takes_turns_with_its_neighbour():
     neighbour.say(b"hello")
     wire.step(0)
     wire.step(1)
-    assert wire.core.heard == {1: [b"x"], 2: [b"hello"]}
+    wire.step(2)
+    assert wire.core.heard[2] == [b"hello"]
+    assert len(wire.core.heard[1]) < len(flooder.sent) / 3
 
 
 def test_what_a_member_has_sent_arrives_before_its_close():
@@ -151,6 +153,21 @@ def test_the_ranks_of_a_large_job_travel_together_and_none_waits_for_long():
     first.say(b"alone")
     assert wire.uplink.heartbeat_due <= 0.02
     assert b"alone" in wire.uplink.outgoing(wire.uplink.heartbeat_due)
+
+
+def test_a_large_reply_to_all_of_a_node_crosses_the_network_once():
+    wire, reply = Wire(), bytes(range(256)) * 2000
+    members = [Member(wire.uplink) for _ in range(8)]
+    for member in members:
+        member.say(b"hello")
+    wire.settle()
+    for link, channel in wire.core.channels.items():
+        link.ready.append(reply)
+        channel.wake()
+    wire.step(3)
+    assert len(reply) < len(wire.down[0]) < 1.01 * len(reply)
+    wire.settle()
+    assert all(member.messages() == [b"hello", reply] for member in members)
 
 
 _PIECE = {"channel": 1, "data": bytes(relay.PIECE_BYTES)}

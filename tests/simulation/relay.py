@@ -25,7 +25,7 @@ class Line:
         self.world, self.relay, self.process = relay.world, relay, process
         self.up, self.down = deque(), deque()
         self.link, self.server_open, self.greeted_at = Link(), False, None
-        self.channel = None
+        self.channel, self.pieces = None, b""
         relay.lines.append(self)
         job, member_id = process.join.job, process.session.member_id
         self.greeting = Greeting(job=job, member_id=member_id, token=str(len(relay.lines) - 1))
@@ -39,14 +39,14 @@ class Line:
         return self.server_open and not self.down and self.relay.running and not stream.down
 
     def put(self, data):
-        self.up.append(data)
+        self.up.append((frames.MESSAGE if self.process.session.hurried else frames.UNHURRIED, data))
         self.relay.soon(self.world.latency() / 30, self._take)
 
     def _take(self):
-        uplink, data = self.relay.session, self.up.popleft()
+        uplink, (kind, data) = self.relay.session, self.up.popleft()
         self.channel = self.channel or uplink.add(self, self.greeting)
         if data is not CLOSE:
-            uplink.submit(self.channel, data, False, self.world.clock.now)
+            uplink.submit(self.channel, kind, data, self.world.clock.now)
             return
         uplink.remove(self.channel)
         if self.process.state == KILLED and self.relay.sees_statuses:
@@ -59,6 +59,9 @@ class Line:
     def _deliver(self):
         data = self.down.popleft()
         for kind, body in [(None, b"")] if data is CLOSE else frames.Reader().feed(data):
+            self.pieces += body if kind in (frames.PIECE, frames.MESSAGE) else b""
+            if kind == frames.MESSAGE:
+                body, self.pieces = self.pieces, b""
             self.process.hear_from_relay(self, kind, body)
 
     def resume_reading(self):

@@ -15,6 +15,7 @@ GREETING = 2  # A Greeting.
 ROUTE = 3  # A Route.
 BEAT = 4  # The relay lives, and wants a heartbeat: those of a node travel together.
 CLOSED = 5  # The stream has ended. Keep this connection, which is a presence, until the next works.
+UNHURRIED = 6  # A MESSAGE that may wait a little for those of the node's other members.
 # A connection that ends in any other way means that the member should dial the server itself.
 
 _HEADER = struct.Struct("<BI")
@@ -29,10 +30,10 @@ def frame(kind: int, body: bytes = b"") -> bytes:
     return _HEADER.pack(kind, len(body)) + body
 
 
-def of_message(data: bytes) -> Iterator[bytes]:
+def of_message(data: bytes, kind: int = MESSAGE) -> Iterator[bytes]:
     for start in range(0, len(data) or 1, relay.PIECE_BYTES):
         end = start + relay.PIECE_BYTES
-        yield frame(PIECE if end < len(data) else MESSAGE, data[start:end])
+        yield frame(PIECE if end < len(data) else kind, data[start:end])
 
 
 class Reader:

@@ -26,6 +26,7 @@ _READS = ("get", "wait", "check")  # The server keeps no reply to these, so they
 # The server refuses a member that has too many calls pending, so only a window of these is sent.
 # Calls that can block are not counted, or they could hold back the write that ends them.
 _WRITES = ("set", "add", "append", "compare_set", "delete", "queue_push")
+_TOGETHER = ("meet", "done")  # All ranks make these at about the same time.
 _WINDOW, _WINDOW_BYTES = 256, 4 * 2**20
 LEFT = Error(
     code=Error.FENCED,
@@ -77,6 +78,7 @@ class Session:
         self.waiting: float | None = None
         self.heartbeat_due = math.inf
         self.prompted = False  # A relay calls `prompt` when a heartbeat is due.
+        self.hurried = False  # Of the latest message: whether a reply need not wait for the peers.
         self._interval = self._progress_due = 0.0
         self._jitter = self.member_id[0] / 256  # Spreads a large job's heartbeats.
         self._told_progress: Progress | None = None
@@ -185,7 +187,7 @@ class Session:
         due = now >= self.heartbeat_due
         if self.status.over or not (due or self.has_more):
             return None
-        requests = b""
+        requests, self.hurried = b"", self._next is not None and self._next.recalled > 0
         if self._attached:
             requests = self._requests(now)
             if self._may_cancel():
@@ -216,6 +218,7 @@ class Session:
             if call.reply is None:
                 call.sent = now
                 batch.append(call.encoded)
+                self.hurried |= call.kind not in _TOGETHER and not call.request.set.read_ahead
                 if call.kind in _WRITES:
                     self._in_window.add(call.request.id)
         return b"".join(batch)

@@ -23,8 +23,9 @@ from rdzv_proto.v1.types_pb2 import Error
 
 _BEAT = frames.frame(frames.BEAT)
 _CLOSED = frames.frame(frames.CLOSED)
-# In a large job, a message waits up to this long for those of the node's other ranks.
-_LINGER_A_RANK, _LONGEST_LINGER = 2e-6, 0.02
+# An unhurried message waits for those of the job's other members, until none has come for a pause.
+# So does every message of a large job, whose server gains more from that than a call loses.
+_PAUSE, _PAUSE_A_RANK, _LONGEST_WAIT = 0.004, 2e-6, 0.02
 
 
 class Connection(Protocol):
@@ -44,6 +45,7 @@ class Channel:
     connection: Connection
     greeting: pb.Greeting
     job: str
+    pause: float  # For each of its messages.
     number: int = 0  # On the current stream, or 0.
     ended: bool = False  # Its member's stream has, and it is a presence.
     gone: bool = False  # Its connection has closed.
@@ -88,7 +90,7 @@ class Uplink:
         self._exits: list[pb.Exit] = []
         self._ping = False
         self._heard = self._beat_at = 0.0
-        self._pinged = math.inf
+        self._pinged = self._send_by = math.inf
 
     @property
     def welcome(self) -> Welcome:
@@ -122,28 +124,30 @@ class Uplink:
     # Connections.
 
     def add(self, connection: Connection, greeting: pb.Greeting) -> Channel:
-        channel = Channel(connection, greeting, greeting.job)
+        size = greeting.world_size
+        pause = size * _PAUSE_A_RANK if size > limits.SMALL_JOB else 0.0
+        channel = Channel(connection, greeting, greeting.job, pause)
         self.channels[channel] = None
-        self.size = max(self.size, greeting.world_size)
+        self.size = max(self.size, size)
         self._streams[channel.job] += 1
         self._tell_route(channel)
         return channel
 
-    def submit(self, channel: Channel, data: bytes, more: bool, now: float) -> None:
+    def submit(self, channel: Channel, kind: int, data: bytes, now: float) -> None:
+        """`kind` is MESSAGE, UNHURRIED or PIECE."""
         if channel.ended:
             return
         channel.stopped_since = math.inf  # A tracer stops and continues it all the time.
-        channel.unsent.append((data, more))
+        channel.unsent.append((data, kind == frames.PIECE))
         channel.queued += len(data) + relay.FRAME_COST
-        if channel not in self._ready:
-            self._ready[channel] = None
-            self._speaking[job := channel.job] += 1
-            size = channel.greeting.world_size
-            if size <= limits.SMALL_JOB or self._speaking[job] >= self._streams[job]:
-                self._urgent = True
-            elif self._up:
-                linger = min(size * _LINGER_A_RANK, _LONGEST_LINGER)
-                self.heartbeat_due = min(self.heartbeat_due, now + linger)
+        self._speaking[channel.job] += channel not in self._ready
+        self._ready[channel] = None
+        pause = max(channel.pause, _PAUSE * (kind == frames.UNHURRIED))
+        if not pause or self._speaking[channel.job] >= self._streams[channel.job]:
+            self._urgent = True
+        elif self._up:
+            self._send_by = min(self._send_by, now + _LONGEST_WAIT)
+            self.heartbeat_due = min(self._send_by, now + pause)
 
     def drained(self, channel: Channel) -> None:
         if channel.delivered >= relay.CREDIT_AT and not channel.connection.blocked:
@@ -246,13 +250,18 @@ class Uplink:
         self._heard, self._pinged = now, math.inf
         if not self.status.connected:
             self._on_contact(bundle)
-        for frame in bundle.frames[:]:
+        arrived = bundle.frames[:]
+        for frame in arrived:
             channel = self._numbered.get(frame.channel)
             if channel is None:
                 continue
-            if frame.HasField("data") and not (channel.ended or channel.gone):
-                piece, kind = frame.data, frames.PIECE if frame.more else frames.MESSAGE
-                channel.connection.send(frames.frame(kind, piece))
+            source = arrived[frame.data_of - 1] if frame.data_of else frame
+            if ((piece := source.data) or frame.HasField("data")) and not (
+                channel.ended or channel.gone
+            ):
+                channel.connection.send(
+                    frames.frame(frames.PIECE if frame.more else frames.MESSAGE, piece)
+                )
                 channel.delivered += len(piece) + relay.FRAME_COST
                 channel.answered = True
                 self.drained(channel)
@@ -299,7 +308,8 @@ class Uplink:
         if self._exits and not self._ready:  # After the last messages of those that have exited.
             bundle.exits.extend(self._exits)
             self._exits.clear()
-        self._urgent, self.heartbeat_due, self._ping = bool(self._ready), math.inf, False
+        self._urgent, self._ping = bool(self._ready), False
+        self.heartbeat_due = self._send_by = math.inf
         self._speaking.clear()
         return bundle.SerializeToString() or None
 

@@ -64,12 +64,15 @@ class Connection:
         elif arrived and self._route is not None:
             (carrier, channel), now = self._route, time.monotonic()
             with carrier.lock:
+                due = carrier.uplink.heartbeat_due
                 for kind, body in arrived:
-                    if kind in (frames.MESSAGE, frames.PIECE):
-                        carrier.uplink.submit(channel, body, kind == frames.PIECE, now)
+                    if kind in (frames.MESSAGE, frames.UNHURRIED, frames.PIECE):
+                        carrier.uplink.submit(channel, kind, body, now)
                 if channel.full:
                     self._loop.remove_reader(self._socket)
-            carrier.wake()
+                news = carrier.uplink.has_more or carrier.uplink.heartbeat_due < due
+            if news:
+                carrier.wake()
         return bool(data)
 
     def _greet(self, kind: int, body: bytes) -> None:

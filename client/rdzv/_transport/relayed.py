@@ -3,11 +3,12 @@
 import contextlib
 import logging
 import os
-import queue
 import socket
 import struct
+import time
 import weakref
 from collections.abc import Callable
+from functools import partial
 
 from rdzv._protocol import frames
 from rdzv._protocol.reconnect import RELAY, Answer, Target
@@ -56,14 +57,13 @@ class RelayedDriver(ThreadDriver):
         self.reconnect.relayed = self._session.prompted = self._session.join.relayed = True
         self._socket: socket.socket | None = None
         self._presence: socket.socket | None = None  # The connection before: see frames.CLOSED.
-        self._hung_up = False
+        self._hung_up = self._sending = False
 
     def dial(self, target: Target) -> None:
         if target != RELAY:
             return super().dial(target)
-        wakes = self._wakes = queue.SimpleQueue()
         self._hung_up = False
-        self._reader = self._spawn("rdzv-connection", lambda: self._run(wakes))
+        self._reader = self._spawn("rdzv-connection", self._run)
 
     def hang_up(self) -> None:
         super().hang_up()
@@ -82,21 +82,22 @@ class RelayedDriver(ThreadDriver):
         if earlier is not None:
             _close(earlier)
 
-    def _run(self, wakes: "queue.SimpleQueue[None]") -> None:
+    def _run(self) -> None:
         connection, failed = None, False
         try:
-            connection = self._socket = socket.socket(socket.AF_UNIX)
+            connection = socket.socket(socket.AF_UNIX)
             _sockets.add(connection)
             pid = self._connect(connection)
-            self._spawn("rdzv-sender", lambda: self._write(connection, wakes))
+            with self.lock:
+                self._socket, self._sending = connection, False
+                self.wake()
             self._listen(connection, pid)
         except (OSError, ValueError, _RelayError) as error:
             if failed := not self._hung_up:
                 log.info("rdzv: connecting without the relay %s: %s.", self._server.relay, error)
         with self.lock:
-            self._wakes = self._socket = None
+            self._socket = None
             self._session.prompted = not failed
-        wakes.put(None)
         if failed or self._hung_up or self._session.status.over:
             if connection is not None:
                 _close(connection)
@@ -123,11 +124,43 @@ class RelayedDriver(ThreadDriver):
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _SLICE)
         return pid
 
-    def _write(self, connection: socket.socket, wakes: "queue.SimpleQueue[None]") -> None:
-        with contextlib.suppress(OSError):  # The reader hears why.
-            for data in self._messages(wakes):
-                for frame in frames.of_message(data):
-                    connection.sendall(frame, socket.MSG_NOSIGNAL)
+    def wake(self) -> None:
+        """Sends from the calling thread, which saves a switch of threads. It never blocks."""
+        if not self.reconnect.relayed:
+            return super().wake()
+        with self.lock:
+            if self._socket is None or self._sending:
+                return
+            try:
+                self._sending = True
+                self._send(self._socket)
+            except BaseException as error:
+                # After Ctrl-C a message may be half sent. The next stream sends every call again.
+                if not isinstance(error, OSError):  # The reader hears of those.
+                    self.hang_up()
+                    raise
+
+    def _send(self, connection: socket.socket) -> None:
+        session = self._session
+        while (message := session.outgoing(time.monotonic())) is not None:
+            kind = frames.MESSAGE if session.hurried else frames.UNHURRIED
+            data = b"".join(frames.of_message(message, kind))
+            try:
+                sent = connection.send(data, socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
+            except BlockingIOError:
+                sent = 0
+            if sent < len(data):
+                self._spawn("rdzv-sender", partial(self._finish, connection, data[sent:]))
+                return
+        self._sending = False
+
+    def _finish(self, connection: socket.socket, rest: bytes) -> None:
+        with contextlib.suppress(OSError):
+            connection.sendall(rest, socket.MSG_NOSIGNAL)
+            with self.lock:
+                if connection is self._socket:
+                    self._sending = False
+                    self.wake()
 
     def _listen(self, connection: socket.socket, pid: int) -> None:
         """Returns when the relay has ended the stream."""

@@ -19,7 +19,7 @@ class Bundle(_message.Message):
     def __init__(self, welcome: _Optional[_Union[_member_pb2.Welcome, _Mapping]] = ..., frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., exits: _Optional[_Iterable[_Union[Exit, _Mapping]]] = ..., ping: bool = ...) -> None: ...
 
 class Frame(_message.Message):
-    __slots__ = ("channel", "token", "presence", "data", "more", "credit", "close")
+    __slots__ = ("channel", "token", "presence", "data", "more", "credit", "close", "data_of")
     CHANNEL_FIELD_NUMBER: _ClassVar[int]
     TOKEN_FIELD_NUMBER: _ClassVar[int]
     PRESENCE_FIELD_NUMBER: _ClassVar[int]
@@ -27,6 +27,7 @@ class Frame(_message.Message):
     MORE_FIELD_NUMBER: _ClassVar[int]
     CREDIT_FIELD_NUMBER: _ClassVar[int]
     CLOSE_FIELD_NUMBER: _ClassVar[int]
+    DATA_OF_FIELD_NUMBER: _ClassVar[int]
     channel: int
     token: str
     presence: str
@@ -34,7 +35,8 @@ class Frame(_message.Message):
     more: bool
     credit: int
     close: bool
-    def __init__(self, channel: _Optional[int] = ..., token: _Optional[str] = ..., presence: _Optional[str] = ..., data: _Optional[bytes] = ..., more: bool = ..., credit: _Optional[int] = ..., close: bool = ...) -> None: ...
+    data_of: int
+    def __init__(self, channel: _Optional[int] = ..., token: _Optional[str] = ..., presence: _Optional[str] = ..., data: _Optional[bytes] = ..., more: bool = ..., credit: _Optional[int] = ..., close: bool = ..., data_of: _Optional[int] = ...) -> None: ...
 
 class Exit(_message.Message):
     __slots__ = ("job", "member_id", "status")

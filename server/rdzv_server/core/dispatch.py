@@ -63,11 +63,11 @@ def _from_joiner(ctx: Context, joiner: Joiner, message: pb.ClientMessage) -> Non
     if message.HasField("leave"):
         ctx.outbox.send(joiner.link, wire.LEFT, last=True)
         release(ctx, joiner.link)
-    elif 0 in message.cancel:
+    elif 0 in message.cancel[:]:
         text = joining.explain(ctx, gathering)
         raise RefusedError(Error.TIMEOUT, text, joined=len(gathering.joiners))
     else:
-        if 0 in message.explain:
+        if 0 in message.explain[:]:
             _notify(ctx, joiner.link, joining.explain(ctx, gathering))
         if message.roll_answer:
             sealing.answered(ctx, joiner, message.roll_answer)
@@ -107,7 +107,7 @@ def _at_most(items: Sized, most: int, what: str) -> None:
 
 def _acked(ctx: Context, link: Link, member: Member, numbers: Sequence[int]) -> None:
     _at_most(numbers, 16 * limits.REQUESTS_PER_MESSAGE, "acks")
-    for number in numbers:
+    for number in numbers[:]:
         member.replies.pop(number, None)
 
 
@@ -167,9 +167,10 @@ def _heartbeat(ctx: Context, link: Link, member: Member, heartbeat: pb.Heartbeat
     movement.heard(ctx, member, heartbeat)
     if heartbeat.HasField("ballot"):
         member.ballot = wire.copy(heartbeat.ballot)
-    _at_most(heartbeat.exits, limits.WORKER_EXITS, "exits of workers")
-    for report in heartbeat.exits:
-        worker_exits.seen(ctx, member, report)
+    if exits := heartbeat.exits:  # Walking an empty container costs an exception.
+        _at_most(exits, limits.WORKER_EXITS, "exits of workers")
+        for report in exits:
+            worker_exits.seen(ctx, member, report)
 
 
 def _recalled(ctx: Context, link: Link, member: Member, serial: int) -> None:

@@ -314,10 +314,13 @@ class Core:
 
     def next_message(self, link: Link) -> tuple[bytes, int]:
         """What is ready for the stream, and the size to pass to `written` once it is out."""
+        parts, size = self.next_parts(link)
+        return b"".join(parts), size
+
+    def next_parts(self, link: Link) -> tuple[list[bytes], int]:
+        """The same, not joined. What is alike for many members is often one object."""
         parts, link.ready = link.ready, []
-        head = wire.commit(self._ctx.outbox.durable)
-        data = b"".join([head, *parts])
-        return data, len(data) - len(head)
+        return [wire.commit(self._ctx.outbox.durable), *parts], sum(map(len, parts))
 
     def written(self, link: Link, size: int) -> None:
         link.unread -= size

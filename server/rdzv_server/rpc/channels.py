@@ -3,6 +3,7 @@
 No I/O: call `receive` with each bundle and `work` while `backlog`, and write what `outgoing` gives.
 """
 
+import itertools
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,9 +15,16 @@ from rdzv_proto import limits, relay
 from rdzv_proto.v1 import relay_pb2 as pb
 from rdzv_server.core import Core, Link, RefusedError
 
-# One `work` ends after this many messages, or bytes, so that other streams are served.
-_TURN, _TURN_BYTES = 64, 32 * 2**10
+# After messages of this cost, other streams are served. Each counts as its bytes and a little.
+_TURN_COST, _MESSAGE_COST = 32 * 2**10, 512
+_WORTH_SHARING = 16 * 2**10
 _MOST_OWED = relay.WINDOW + relay.PIECE_BYTES + relay.FRAME_COST
+
+
+_Piece = tuple[bytes, bool] | None  # With Frame.more. None closes the channel.
+
+# By a part's id and an offset: the frame that holds that piece. The part is kept, and so its id.
+_Shared = dict[tuple[int, int], tuple[int, bytes]]
 
 
 class BundleError(Exception):
@@ -47,9 +55,9 @@ class Channel:
     token: str | None  # Until its first message has been checked.
     link: Link = field(default_factory=Link)
     pieces: list[bytes] | None = None  # Of a message that is not complete.
-    received: int = 0  # About the cost of the frames that wait for their turn.
+    waiting: int = 0  # The cost of the frames that wait for their turn.
     handled: int = 0  # The cost of those that have had it, and have no credit yet.
-    unsent: memoryview | None = None  # The rest of a message.
+    unsent: list[tuple[bytes, int]] | None = None  # The rest of a message, its last piece first.
     unwritten: int = 0  # The size of that message, as the core counts it.
     in_flight: int = 0
 
@@ -63,10 +71,10 @@ class Channel:
 class Channels:
     def __init__(self, core: Core, host: Host) -> None:
         self.host, self._core = host, core
-        self.backlog: dict[Channel, deque[pb.Frame]] = {}  # In the order of their turns.
+        self.backlog: dict[Channel, deque[_Piece]] = {}  # In the order of their turns.
         self._open: dict[int, Channel] = {}
         self._presences: dict[int, Callable[[], None]] = {}
-        self._last_number = 0
+        self._last_number = self._room = 0
         self._writable: dict[Channel, None] = {}
         self._bundle: pb.Bundle | None = pb.Bundle(welcome=core.welcome())
 
@@ -98,11 +106,18 @@ class Channels:
             raise BundleError("a message is no rdzv.v1.Bundle") from None
         if max(len(bundle.frames), len(bundle.exits)) > relay.FRAMES:
             raise BundleError(f"a bundle has over {relay.FRAMES} frames or exits")
+        self._room = _TURN_COST
         for frame in bundle.frames[:]:
-            if (channel := self._open.get(frame.channel) or self._begin(frame)) is not None:
-                self._queue(channel, frame)
-        self.work()
-        for each in bundle.exits:
+            if (channel := self._open.get(frame.channel) or self._begin(frame)) is None:
+                continue
+            if (data := frame.data) or frame.HasField("data"):
+                self._take(channel, (data, frame.more))
+            if frame.credit:
+                channel.in_flight = max(0, channel.in_flight - frame.credit)
+                self.wake(channel)
+            if frame.close:
+                self._take(channel, None)
+        for each in bundle.exits[:]:
             self._core.exited(each.job, each.member_id, each.status)
         if bundle.ping:
             self._draft()
@@ -122,50 +137,47 @@ class Channels:
             self._presences.pop(number)()
         return channel
 
-    def _queue(self, channel: Channel, frame: pb.Frame) -> None:
-        if frame.credit:
-            channel.in_flight = max(0, channel.in_flight - frame.credit)
-            self.wake(channel)
-        if frame.HasField("data") or frame.close:
-            channel.received += frame.ByteSize() + relay.FRAME_COST // 2
-            if channel.received > _MOST_OWED + relay.FRAME_COST:
-                raise BundleError("a channel has sent more than its window")
-            if channel in self.backlog:
-                # A frame that waits would keep its whole bundle in memory.
-                self.backlog[channel].append(pb.Frame.FromString(frame.SerializeToString()))
-            else:
-                self.backlog[channel] = deque([frame])
+    def _take(self, channel: Channel, piece: _Piece) -> None:
+        if channel not in self.backlog and self._room > 0:
+            self._handle(channel, piece)
+            if channel.link.paused is not None and piece is not None:
+                self.backlog[channel] = deque()
+            return
+        self.backlog.setdefault(channel, deque()).append(piece)
+        channel.waiting += relay.FRAME_COST + (len(piece[0]) if piece else 0)
+        if channel.waiting > _MOST_OWED + relay.FRAME_COST:
+            raise BundleError("a channel has sent more than its window")
 
     def work(self) -> None:
         """The channels take turns, a message each."""
-        room = _TURN_BYTES
-        for channel in list(self.backlog)[:_TURN]:
-            frames, link = self.backlog.pop(channel), channel.link
+        self._room = _TURN_COST
+        for channel in list(self.backlog):
+            pieces, link = self.backlog.pop(channel), channel.link
             if link.paused is not None:
                 self._core.resume(link)
-                room -= _TURN_BYTES // 2
-            else:
-                room -= self._handle(channel, frames.popleft())
-            if (frames or link.paused is not None) and channel.number in self._open:
-                self.backlog[channel] = frames
-            if room <= 0:
+                self._room -= _TURN_COST // 2
+            elif pieces:
+                piece = pieces.popleft()
+                channel.waiting -= relay.FRAME_COST + (len(piece[0]) if piece else 0)
+                self._handle(channel, piece)
+            if (pieces or link.paused is not None) and channel.number in self._open:
+                self.backlog[channel] = pieces
+            if self._room <= 0:
                 break
 
-    def _handle(self, channel: Channel, frame: pb.Frame) -> int:
-        data = frame.data
-        if frame.HasField("data"):
-            channel.received -= frame.ByteSize() + relay.FRAME_COST // 2
-            channel.handled += len(data) + relay.FRAME_COST
-            if channel.handled >= relay.CREDIT_AT:
-                self._draft().frames.add(channel=channel.number, credit=channel.handled)
-                channel.handled = 0
-            if frame.more or channel.pieces:
-                data = self._assemble(channel, data, frame.more)
-            if not frame.more:
-                self._deliver(channel, data)
-        if frame.close:
-            self._end(channel)
-        return len(data)
+    def _handle(self, channel: Channel, piece: _Piece) -> None:
+        if piece is None:
+            return self._end(channel)
+        data, more = piece
+        self._room -= len(data) + _MESSAGE_COST
+        channel.handled += len(data) + relay.FRAME_COST
+        if channel.handled >= relay.CREDIT_AT:
+            self._draft().frames.add(channel=channel.number, credit=channel.handled)
+            channel.handled = 0
+        if more or channel.pieces:
+            data = self._assemble(channel, data, more)
+        if not more:
+            self._deliver(channel, data)
 
     def _assemble(self, channel: Channel, piece: bytes, more: bool) -> bytes:
         pieces = channel.pieces or []
@@ -193,7 +205,7 @@ class Channels:
         """The stream has ended. What waits for a turn is given one, since it may be a leave."""
         if last is not None:
             self.receive(last)
-        for _ in range(1 + len(self.backlog) // _TURN):
+        for _ in range(1 + len(self.backlog) * _MESSAGE_COST // _TURN_COST):
             self.work()
 
     def close(self) -> None:
@@ -209,28 +221,45 @@ class Channels:
     def outgoing(self) -> bytes:
         """It may close channels, and so change the core."""
         bundle, self._bundle = self._bundle or pb.Bundle(), None
-        room = relay.BUNDLE_BYTES
+        room, shared = relay.BUNDLE_BYTES, _Shared()
         for channel in list(self._writable):
             del self._writable[channel]
-            room -= self._send(channel, bundle)
+            room -= self._send(channel, bundle, shared)
             if room <= 0:
                 break
         return bundle.SerializeToString()
 
-    def _send(self, channel: Channel, bundle: pb.Bundle) -> int:
-        link, before = channel.link, channel.in_flight
-        while (channel.unsent is not None or link.ready) and channel.in_flight < relay.WINDOW:
-            if (rest := channel.unsent) is None:
-                data, channel.unwritten = self._core.next_message(link)
-                rest = memoryview(data) if len(data) > relay.PIECE_BYTES else None
-            if rest is not None:
-                data, rest = bytes(rest[: relay.PIECE_BYTES]), rest[relay.PIECE_BYTES :] or None
-            channel.unsent = rest
-            channel.in_flight += len(data) + relay.FRAME_COST
-            bundle.frames.add(channel=channel.number, data=data, more=rest is not None)
-            if rest is None:
+    def _send(self, channel: Channel, bundle: pb.Bundle, shared: _Shared) -> int:
+        """Returns the cost of what it has added."""
+        link, add, added = channel.link, bundle.frames.add, 0
+        while (channel.unsent or link.ready) and channel.in_flight < relay.WINDOW:
+            if not channel.unsent:
+                parts, channel.unwritten = self._core.next_parts(link)
+                small = channel.unwritten < _WORTH_SHARING
+                channel.unsent = [(b"".join(parts), 0)] if small else _pieces(parts)[::-1]
+            part, start = channel.unsent.pop()
+            size, more = min(len(part) - start, relay.PIECE_BYTES), bool(channel.unsent)
+            if size >= _WORTH_SHARING and (id(part), start) in shared:
+                add(channel=channel.number, data_of=shared[id(part), start][0], more=more)
+            else:
+                add(channel=channel.number, data=part[start : start + size], more=more)
+                added += size
+                if size >= _WORTH_SHARING:
+                    shared[id(part), start] = len(bundle.frames), part
+            added += relay.FRAME_COST
+            channel.in_flight += size + relay.FRAME_COST
+            if not more:
                 self._core.written(link, channel.unwritten)
-        if link.done and not link.ready and channel.unsent is None:
-            bundle.frames.add(channel=channel.number, close=True)
+        if link.done and not (link.ready or channel.unsent):
+            add(channel=channel.number, close=True)
             self._end(channel)
-        return channel.in_flight - before
+        return added
+
+
+def _pieces(parts: list[bytes]) -> list[tuple[bytes, int]]:
+    """Each as a part and an offset. Large parts stay apart, so that channels can share them."""
+    blocks: list[bytes] = []
+    for large, group in itertools.groupby(parts, key=lambda part: len(part) >= _WORTH_SHARING):
+        run = list(group)
+        blocks += run if large else [b"".join(run)]
+    return [(block, start) for block in blocks for start in range(0, len(block), relay.PIECE_BYTES)]

@@ -67,22 +67,15 @@ def _hang_up(ctx: Context, link: Link) -> None:
 
 
 def _validate(ctx: Context, member_id: bytes, join: pb.Join) -> Terms:
-    process, versions = join.process, join.process.versions
-    names = [join.job, join.run_id, process.host, process.slurm_node, join.place]
-    names += [*versions, *(versions[v] for v in versions)]
     if not 16 <= len(member_id) <= 64:
         raise RefusedError(Error.PROTOCOL, "A member id must be 16 to 64 random bytes.")
     if not join.job:
         raise RefusedError(Error.JOIN, "The job has no name. Pass job=, or set RDZV_JOB.")
-    if max(map(len, map(str.encode, names))) > limits.NAME_BYTES:
-        text = f"A job name, run id, host or version may have up to {limits.NAME_BYTES} bytes."
-        raise RefusedError(Error.LIMIT, text)
-    if len(versions) > _VERSIONS or len(join.watch) > limits.WATCHED_KEYS:
+    if len(join.process.versions) > _VERSIONS or len(join.watch) > limits.WATCHED_KEYS:
         text = f"A join may have up to {_VERSIONS} versions and {limits.WATCHED_KEYS} watched keys."
         raise RefusedError(Error.LIMIT, text)
-    if oversize := limits.oversize(join.watch[:]):
-        raise RefusedError(Error.LIMIT, oversize)
-    launches.check(join)
+    if join.ByteSize() > limits.NAME_BYTES:  # Or none of its parts can be too long.
+        _check_lengths(join)
     terms = placement.terms_of(join)
     if terms.most > ctx.limits.world_size:
         raise RefusedError(
@@ -103,6 +96,18 @@ def _validate(ctx: Context, member_id: bytes, join: pb.Join) -> Terms:
             "report the error in the server's log.",
         )
     return terms
+
+
+def _check_lengths(join: pb.Join) -> None:
+    process, versions = join.process, join.process.versions
+    names = [join.job, join.run_id, process.host, process.slurm_node, join.place]
+    names += [*versions, *(versions[v] for v in versions)]
+    if max(map(len, map(str.encode, names))) > limits.NAME_BYTES:
+        text = f"A job name, run id, host or version may have up to {limits.NAME_BYTES} bytes."
+        raise RefusedError(Error.LIMIT, text)
+    if oversize := limits.oversize(join.watch[:]):
+        raise RefusedError(Error.LIMIT, oversize)
+    launches.check(join)
 
 
 def _state_lost(ctx: Context, message: pb.Hello, member: Member | None) -> RefusedError:

@@ -53,6 +53,8 @@ def _names_master(evidence: Collection[Evidence]) -> bool:
 def home(job: Job, terms: Terms, rank: int, evidence: Evidence | None) -> Gathering | None:
     """The gathering for a joiner, or None if it needs a new one."""
     own, alike = [evidence] if evidence else [], with_terms(job, terms)
+    if len(alike) == 1 and not own:
+        return alike[0]
     if fitting := [gathering for gathering in alike if agree(own, gathering.evidence)]:
         named = _names_master(own)
         return min(

@@ -39,7 +39,9 @@ def heard(ctx: Context, member: Member, heartbeat: pb.Heartbeat) -> None:
     generation, progress = member.generation, heartbeat.progress
     if heartbeat.HasField("waiting") and 0 <= heartbeat.waiting <= 1:
         member.waiting = heartbeat.waiting
-    for request in itertools.islice(heartbeat.waited, limits.WAIT_AGES):
+    for request in (
+        itertools.islice(waited, limits.WAIT_AGES) if (waited := heartbeat.waited) else ()
+    ):
         if waiter := member.waiters.get(request):
             waiter.earlier = max(0.0, _age(heartbeat.waited[request]) - (ctx.now - waiter.since))
     if not heartbeat.HasField("progress") or progress == member.progress:

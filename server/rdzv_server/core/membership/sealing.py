@@ -226,7 +226,7 @@ def admit(ctx: Context, member: Member, link: Link, join: pb.Join) -> None:
         generation.watchers.setdefault(key, {})[member] = None
         news.append(wire.watched(key, key in generation.keys))
     news += stops.message(ctx, generation)
-    if generation.terms.elastic and (history := generation.job.archive.history):
+    if join.HasField("elastic") and (history := generation.job.archive.history):
         news += wire.message(previous_cause=history[-1].cause.summary)
     ctx.outbox.send(link, news + (generation.regather or wire.NO_REGATHER))
     if not generation.running:

@@ -116,8 +116,8 @@ class Context:
     def write(self, member: Member, request: int, effect: int = Wrote.NONE, **fields: Any) -> None:
         """Records the effect of a request, with the reply to keep for a retry if it has one."""
         member.generation.moved = self.now
-        settled = min(request, min(member.replies, default=request))
-        fields.update(effect=effect, rank=member.rank, request=request, settled_below=settled)
+        fields["effect"], fields["rank"], fields["request"] = effect, member.rank, request
+        fields["settled_below"] = min(request, *member.replies) if member.replies else request
         self.record(member.generation.job, wrote=fields)
 
     def reply(self, member: Member, request: int, *bodies: bytes) -> None:

@@ -34,7 +34,7 @@ class Rounds:
         one = rounds[number]
         one.arrivals[rank] = wrote.request
         one.awaited -= 1
-        for value in wrote.values:
+        for value in wrote.values[:]:
             one.values[rank] = value
             self.bytes += len(value)
         answered = one.arrivals if one.result is None else {rank: wrote.request}

@@ -38,6 +38,7 @@ class _Family:
 
     keys: dict[bytes, None] = field(default_factory=dict)
     encoded: list[bytes] = field(default_factory=list)  # A cache, for the first so many keys.
+    window: tuple[int, int, bytes] = (0, 0, b"")  # The last range of it that was sent, joined.
     leased: bool = False
     grew: float = 0.0
     deferred: list[tuple[Link, Waiter, bytes]] = field(default_factory=list)  # With their results.
@@ -193,6 +194,8 @@ def _next_entries(generation: Generation, family: _Family, scan: _Scan) -> wire.
     # A first read may be the only one, and every member may make it: all share one window.
     room = _WINDOW // max(1, generation.size // _WINDOW_GROWTH ** min(scan.reads, 8))
     start = end = scan.cursor
+    if start == family.window[0] and len(family.window[2]) <= room:  # Most members read alike.
+        end, room = family.window[1], room - len(family.window[2])
     while end < len(family.keys):
         if end == len(encoded):
             key = next(unencoded)
@@ -202,7 +205,9 @@ def _next_entries(generation: Generation, family: _Family, scan: _Scan) -> wire.
             break
         end += 1
     scan.cursor = end
-    return encoded[start:end]
+    if (start, end) != family.window[:2]:
+        family.window = start, end, b"".join(encoded[start:end])
+    return [family.window[2]]
 
 
 def restore(ctx: Context, generation: Generation) -> None:
