@@ -35,9 +35,7 @@ def main():
         try:
             part = importlib.import_module(f"benchmarks.{name}").run(arguments.quick)
         except (pytest.skip.Exception, pytest.fail.Exception, ModuleNotFoundError) as reason:
-            lacking.append(
-                f"Left out {name}: {reason}. `.ci/install-programs` installs all programs."
-            )
+            lacking.append(f"Left out {name}: {reason}. Programs come from `.ci/install-programs`.")
             print(lacking[-1], file=sys.stderr, flush=True)
             continue
         print(table(part), file=sys.stderr, flush=True)  # In case a later part fails.

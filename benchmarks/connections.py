@@ -1,4 +1,4 @@
-"""Large jobs without relays: a connection a rank, with and without a presence, or an agent a node."""
+"""Large jobs without relays: a connection a rank, with a presence and without, or agents."""
 
 import os
 import time

@@ -3,14 +3,13 @@
 import json
 import random
 import statistics
-import sys
 import tempfile
 import time
 
 from benchmarks.report import Row
 from tests.support import Processes, Server, free_port, until
 from tests.support.nursery import Nursery
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, missing
 
 TORCHFT = ROOT / ".venv-torchft" / "bin"
 NAMES = "abcd"
@@ -84,7 +83,7 @@ print(json.dumps([took / 100_000 for took in timeit.repeat(loop, number=1, globa
 
 def run(quick: bool) -> list[Row]:
     if not (TORCHFT / "torchft_lighthouse").exists():
-        sys.exit("The regroup benchmark needs torchft. Run `make .venv-torchft/.ready`.")
+        missing("torchft is not installed, which `make .venv-torchft/.ready` does")
     runs = 1 if quick else 20
     with tempfile.TemporaryDirectory() as folder:
         processes = Processes(folder)

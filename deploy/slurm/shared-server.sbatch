@@ -15,4 +15,5 @@ export RDZV_JOB=${RDZV_JOB:-$USER-$SLURM_JOB_NAME-$SLURM_JOB_ID}
 export RDZV_URL=rdzv://$RDZV_ENDPOINT
 echo "If it hangs: rdzv why $RDZV_JOB --endpoint $RDZV_ENDPOINT"
 
-srun --kill-on-bad-exit "$@"
+# The tasks of a node share one connection.
+srun --kill-on-bad-exit rdzv relay "$@"
