@@ -9,6 +9,7 @@ from rdzv_proto.v1.journal_pb2 import Entry, Record, Wrote
 from rdzv_proto.v1.types_pb2 import GenerationSummary
 from rdzv_server.core import Core, Limits, Timing
 from rdzv_server.journal.base import FORMAT_VERSION
+from tests.journal.conftest import snapshot
 from tests.journal.write_baseline import BASELINES, UNACKNOWLEDGED, member
 
 NAMES = sorted(folder.name for folder in BASELINES.iterdir())
@@ -47,6 +48,21 @@ def test_it_is_marked_with_todays_format_before_anything_new_is_written(start_se
     assert int(before) <= FORMAT_VERSION
     start_server(state=state, lease=300)
     assert (state / "FORMAT").read_text() == f"{FORMAT_VERSION}\n"
+
+
+def test_it_takes_a_snapshot_of_todays_and_opens_again(journals, state):
+    def replayed(journal):
+        core, tail = Core(Timing(), Limits()), journal.load(0)
+        core.replay(tail.entries, tail.commit)
+        return core
+
+    core = replayed(journal := journals(state))
+    snapshot(journal, core.durable, core.snapshot())
+    journal.append(core.durable + 1, b"")
+    journal.close()
+    again = replayed(journals(state))
+    assert again.durable == core.durable + 1 and list(again.snapshot()) == list(core.snapshot())
+    assert int((state / "LAST_COMMIT").read_text()) == again.durable
 
 
 def test_its_running_job_goes_on(start_server, state):

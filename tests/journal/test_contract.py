@@ -1,6 +1,8 @@
 """What journal/base.py promises, of both journals."""
 
+import itertools
 import random
+import tracemalloc
 
 import pytest
 
@@ -92,6 +94,48 @@ def test_a_snapshot_that_breaks_off_changes_nothing(writer):
     with pytest.raises(KeyboardInterrupt):
         snapshot(journal, 2, pieces())
     assert load(writer()) == Tail([b"A", b"b"], 2, from_scratch=True)
+
+
+@pytest.mark.parametrize("steps", [0, 1, 3, 4, 5, 100])
+def test_entries_go_on_during_a_snapshot_which_may_stop_at_any_step(writer, steps):
+    journal = writer()
+    journal.append(1, b"a")
+    snapshot(journal, 1, [b"A"])
+    journal.append(2, b"b")
+    later = []
+    for _ in itertools.islice(journal.snapshot(2, [b"X", b"Y", b"Z"]), steps):
+        later.append(b"%d" % len(later))
+        journal.append(2 + len(later), later[-1])
+    start = [b"A", b"b"] if steps <= 3 else [b"X", b"Y", b"Z"]
+    journal = writer()
+    assert load(journal) == Tail(start + later, 2 + len(later), from_scratch=True)
+    snapshot(journal, 2 + len(later), [b"only"])
+    assert load(writer()).entries == [b"only"]
+
+
+def test_a_snapshot_frees_what_it_replaces_in_steps(writer, state, request):
+    journal = writer()
+    fill(journal, [bytes(10_000)] * 1100)
+    steps = sum(1 for _ in journal.snapshot(1100, [b"small"]))
+    assert steps >= 3
+    journal.close()
+    if isinstance(state, str):
+        assert not request.getfixturevalue("etcd").keys(f"/{state.rpartition('/')[2]}/log/")
+    else:
+        assert (state / "journal.db").stat().st_size < 5 * 2**20
+
+
+def test_loading_holds_only_a_few_entries_at_a_time(writer):
+    journal = writer()
+    journal.append(1, b"a")
+    snapshot(journal, 1, [bytes(2**18)] * 64)
+    fill(journal, [bytes(2**18)] * 64, first=2)
+    tracemalloc.start()
+    try:
+        assert sum(map(len, journal.load(0).entries)) == 32 * 2**20
+        assert tracemalloc.get_traced_memory()[1] < 8 * 2**20
+    finally:
+        tracemalloc.stop()
 
 
 def test_entries_and_pieces_of_any_size(writer):

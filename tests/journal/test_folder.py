@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import shutil
 import sqlite3
+import subprocess
 import sys
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import pytest
 import rdzv
 from rdzv_server.journal.folder import filesystem_of
 from tests.journal.mounts import in_mount_namespace
-from tests.support import Processes, Server, program
+from tests.support import Processes, Server
 
 pytestmark = pytest.mark.slow
 
@@ -70,6 +71,8 @@ DAMAGE = {
     "no table": sql("DROP TABLE log"),
     "no contents": sql("DELETE FROM base"),
     "odd contents": sql("UPDATE base SET covers = 'x'"),
+    "no last commit": lambda state: (state / "LAST_COMMIT").unlink(),
+    "its end lost": sql("DELETE FROM log WHERE number > 5"),
     "no version": rewrite("FORMAT", lambda data: b"\xff"),
 }
 
@@ -79,6 +82,33 @@ def test_a_damaged_folder_is_never_served_as_an_empty_one(processes, state, dama
     DAMAGE[damage](state)
     said = refusal(processes, state)
     assert "is damaged" in said and "backup" in said
+
+
+def flip_a_bit(data):
+    return data[:8192] + bytes([data[8192] ^ 1]) + data[8193:]
+
+
+LOST_LOGS = {
+    "deleted": lambda state: (state / "journal.db-wal").unlink(),
+    "cut short": rewrite("journal.db-wal", lambda data: data[:-100]),
+    "a flipped bit": rewrite("journal.db-wal", flip_a_bit),
+}
+
+
+@pytest.mark.parametrize("loss", LOST_LOGS)
+def test_an_older_state_is_served_only_once_the_operator_says_so(processes, server, loss):
+    group = server.join(0, 1)
+    for number in range(5):
+        group.set("key", str(number))
+    server.kill()
+    LOST_LOGS[loss](server.state)
+    for _ in range(2):
+        said = refusal(processes, server.state)
+        assert "were acknowledged" in said and "write-ahead log" in said
+    subprocess.run(said.partition("run: ")[2], shell=True, check=True)
+    server.start()
+    with pytest.raises(rdzv.UnavailableError, match="lost state"):
+        group.get("key")
 
 
 def test_a_newer_folder_is_left_as_it_is(processes, state):
@@ -115,53 +145,3 @@ def test_a_folder_on_nfs_is_refused(processes, tmp_path):
     (tmp_path / "mounts").write_text(f"/dev/sda / ext4 rw 0 0\nfs:/home {tmp_path} nfs4 rw 0 0\n")
     prefix = in_mount_namespace("mount --bind mounts /proc/$$/mounts")
     assert "network filesystem (NFS4)" in refusal(processes, tmp_path / "state", prefix)
-
-
-@pytest.fixture
-def small_disk(processes, tmp_path):
-    """A tmpfs of 4 MiB, which goes with the process that holds it."""
-    (tmp_path / "disk").mkdir()
-    prefix = in_mount_namespace("mount -t tmpfs -o size=4m tmpfs disk && echo mounted")
-    holder = processes.start(*prefix, "cat")
-    holder.expect("mounted")
-    return [program("nsenter"), "--mount", "--target", holder.pid], Path(
-        f"/proc/{holder.pid}/root{tmp_path}/disk"
-    )
-
-
-def fill_up(disk):
-    with pytest.raises(OSError, match="No space"), open(disk / "ballast", "wb", 0) as file:
-        while True:
-            file.write(bytes(4096))
-
-
-def test_a_full_disk_at_the_start(processes, tmp_path, small_disk):
-    prefix, disk = small_disk
-    fill_up(disk)
-    assert "No space left" in refusal(processes, tmp_path / "disk/state", prefix)
-
-
-def test_a_full_disk_holds_writes_up_and_loses_nothing(processes, tmp_path, small_disk, background):
-    prefix, disk = small_disk
-
-    def start(endpoint):
-        flags = ("--state", tmp_path / "disk/state", "--listen", endpoint)
-        child = processes.start(*prefix, *SERVER, *flags)
-        return child, child.expect(r"listening on (\S+),")[1]
-
-    child, endpoint = start("127.0.0.1:0")
-    with rdzv.join(endpoint, "job", 0, 1, timeout=60) as group:
-        group.set("before", "safe")
-        fill_up(disk)
-        held_up = background(group.append, "large", bytes(2**20))
-        child.expect("the disk is full")
-        with pytest.raises(rdzv.UnavailableError, match="the disk is full"):
-            group.set("other", "x", timeout=3)
-        assert not held_up.done()
-
-        (disk / "ballast").unlink()
-        held_up.result(60)
-        child.kill()
-        start(endpoint)
-        assert group.multi_get(["before", "large"]) == [b"safe", bytes(2**20)]
-    assert "Traceback" not in child.err

@@ -15,10 +15,13 @@ LEASE, GRACE = 3.0, 1.0
 
 
 class Server:
-    def __init__(self, processes, *flags, state=None, lease=LEASE, grace=GRACE, python=None, **env):
+    def __init__(
+        self, processes, *flags, state=None, lease=LEASE, grace=GRACE, python=None, prefix=(), **env
+    ):
         self.processes, self.lease, self.grace, self.env = processes, lease, grace, env
         self.state = state or processes.folder / f"state-{len(processes.children)}"
         self.flags, self.python = flags, python or sys.executable
+        self.prefix = prefix  # A command that runs the server, such as prlimit.
         self.endpoint, self.http = (f"127.0.0.1:{free_port()}" for _ in range(2))
         self._groups = []
         self.start()
@@ -26,7 +29,7 @@ class Server:
     def start(self):
         """Also after `kill`, on the same ports and state."""
         self.child = self.processes.start(
-            *(self.python, "-m", "rdzv_server", "--state", self.state),
+            *(*self.prefix, self.python, "-m", "rdzv_server", "--state", self.state),
             *("--listen", self.endpoint, "--http", self.http),
             *("--lease-ttl", self.lease, "--reconnect-grace", self.grace),
             *self.flags,

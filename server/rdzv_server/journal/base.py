@@ -17,7 +17,6 @@ from typing import ClassVar, NamedTuple
 FORMAT_VERSION = 3
 
 STEP_BYTES = 2**18  # What a step of a snapshot counts as, if it deletes and does not write.
-DELETE_BYTES = 8 * STEP_BYTES  # How much such a step deletes.
 
 
 class JournalError(Exception):

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 _BYTES = 32 * 2**20  # Or an eighth of a smaller disk.
-_PORTION = 2**18  # Whatever is filling the disk takes what a write leaves, so little is given up.
+_PORTION = 2**17  # Whatever is filling the disk takes what a write leaves, so little is given up.
 _LEFT_FREE = 2**20
 
 

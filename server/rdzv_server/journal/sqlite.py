@@ -6,6 +6,7 @@ base       the commit that the snapshot covers, and the number of its pieces
 spare      the next snapshot while it is written, or the one before while it is deleted
 """
 
+import bisect
 import contextlib
 import itertools
 import sqlite3
@@ -14,7 +15,6 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from rdzv_server.journal.base import (
-    DELETE_BYTES,
     FORMAT_VERSION,
     STEP_BYTES,
     Journal,
@@ -53,7 +53,7 @@ COMMIT;
 """
 _WAL = "PRAGMA journal_mode = WAL;"
 _LONGEST_ENTRY = 10**9 - 100  # SQLite's limit on a row.
-_ROWS_A_STEP = 4096
+_ROWS_A_STEP, _DELETE_BYTES = 4096, 8 * STEP_BYTES
 _FREE_BYTES = 4 * 2**20  # Free pages are kept up to this, or up to the size of the snapshot.
 
 
@@ -182,10 +182,12 @@ class SqliteJournal(Journal):
                     rows = itertools.starmap(_row, enumerate(entries, 1))
                     pieces = db.executemany("INSERT INTO snapshot VALUES (?, ?, ?)", rows).rowcount
                     db.execute("UPDATE base SET covers = ?, pieces = ?", (commit, pieces))
-                    db.executescript("COMMIT;" + _WAL)
+                    db.commit()
+                    db.executescript(_WAL)
                 folder.adopt_draft(close_earlier=self._db.close)
             finally:
                 (folder.path / DRAFT).unlink(missing_ok=True)
+                folder.reserve.refill()
             self._db = _connect(folder.path / DATABASE)
             self._db.executescript(_SETTINGS + _WAL)
             self._last_commit()  # The first read makes the write-ahead log.
@@ -204,9 +206,9 @@ class SqliteJournal(Journal):
                 rows = self._db.execute(query, (up_to, _ROWS_A_STEP)).fetchall()
             if not rows:
                 return
-            totals = itertools.accumulate(size for _, size in rows)
-            last, _ = rows[max(sum(total <= DELETE_BYTES for total in totals) - 1, 0)]
-            self._write(self._db.execute, f"DELETE FROM {table} WHERE number <= {last}")
+            totals = list(itertools.accumulate(size for _, size in rows))
+            last = max(bisect.bisect(totals, _DELETE_BYTES) - 1, 0)
+            self._write(self._db.execute, f"DELETE FROM {table} WHERE number <= {rows[last][0]}")
             yield STEP_BYTES
 
     def _pragma(self, name: str) -> int:
@@ -227,7 +229,13 @@ class SqliteJournal(Journal):
             try:
                 self._transact(function, *args)
             except sqlite3.OperationalError:
-                if not self._folder.reserve.spend(size):
+                spent = self._folder.reserve.spend(size)
+                # A write-ahead log that starts again needs no new room. One that is cut frees some.
+                with contextlib.suppress(sqlite3.Error):
+                    mode = "RESTART" if spent else "TRUNCATE"
+                    self._db.execute(f"PRAGMA wal_checkpoint({mode})")
+                self._folder.after_write(self._size, least_wal=0)
+                if not spent:
                     raise
                 self._transact(function, *args)
 
@@ -237,10 +245,9 @@ class SqliteJournal(Journal):
         except sqlite3.Error:
             with contextlib.suppress(sqlite3.Error):
                 self._db.rollback()
-                self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # It may free enough.
-            self._folder.after_write(self._size, least_wal=0)
             raise
-        self._folder.after_write(self._size, _WAL_BYTES)
+        finally:
+            self._folder.after_write(self._size, _WAL_BYTES)
 
     def _size(self) -> int:
         return self._pragma("page_count") * self._pragma("page_size")

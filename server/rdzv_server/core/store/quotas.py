@@ -145,7 +145,7 @@ def review(ctx: Context, disk_room: float) -> int:
     """Now and then, with the size of state for which the disk has room. Returns `stored_bytes`."""
     usage, limits = ctx.usage, ctx.limits
     of_keys, rest = _count(ctx)
-    usage.disk = max(disk_room - rest, min(usage.disk, usage.total + _DISK_SLACK))
+    usage.disk = max(disk_room - rest, min(usage.disk, (usage.total + _DISK_SLACK) / _SHARE))
     most = min(limits.total_bytes, disk_room - rest)
     if usage.total > NEAR * most:
         _free_ended(ctx, lambda: usage.total <= NEAR * most)
