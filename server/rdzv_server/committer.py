@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import deque
 from typing import TYPE_CHECKING
@@ -39,6 +40,9 @@ class Committer:
             dirty.clear()
             await self.commit()
             await self._writer.advance_snapshot()
+            if self._writer.keeping_pace:
+                pace = self._core.durable if self._writer.snapshotting else math.inf
+                self._core.snapshot_kept_pace(pace)
 
     async def commit(self) -> None:
         """One commit covers everything that came while the one before was being written."""
@@ -76,6 +80,7 @@ class Committer:
     async def _save(self) -> None:
         """Returns once the journal holds all that was taken from the core."""
         engine, reminded = self._engine, 0.0
+        said: deque[str] = deque(maxlen=8)  # Each reason is logged once.
         while True:
             try:
                 try:
@@ -84,9 +89,11 @@ class Committer:
                     await self._rewrite(error)
                 break
             except StuckError as error:
-                if not engine.stuck:
+                if str(error) not in said:
+                    said.append(str(error))
                     log.error("%s Writes wait until it can.", error)
                 engine.stuck = str(error)
+                self._core.snapshot_kept_pace(math.inf)  # They must be able to leave.
             if not engine.active:
                 engine.idle_reason = f"it cannot start ({engine.stuck})"
                 engine.settled.set()

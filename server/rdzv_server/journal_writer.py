@@ -1,7 +1,7 @@
 """Makes a journal's blocking calls for the event loop, and decides when to work on a snapshot.
 
-A snapshot is written in short steps between commits, so no write waits for the whole of it. After
-each commit it advances by at least that commit's size, so the log cannot outrun it.
+A snapshot is written in short steps between commits, so no write waits for the whole of it. It owes
+as many bytes as the log grows by meanwhile, and large writers wait until it has written those.
 """
 
 import asyncio
@@ -24,6 +24,7 @@ _SNAPSHOT_BYTES = 4 * 2**20  # The log may grow to this, or to the size of the s
 _SNAPSHOT_ENTRIES = 2**18  # and to this many entries, which bounds the time of a start.
 _ROW_COST = 32  # What an entry takes in a journal beyond its own bytes.
 _READ_BYTES = 2**18  # Of entries that are read at a time, each counting for 1 KiB or more.
+_MOST_OWED = 32 * 2**20
 # At worst a journal holds two snapshots, the log between them, and what came during the second.
 _COPIES = 5
 _FIXED_BYTES = 8 * 2**20  # The shortest full log, and SQLite's write-ahead log.
@@ -37,6 +38,11 @@ def _read_some(entries: Iterator[bytes]) -> list[bytes]:
     return batch
 
 
+def _advance(steps: Iterator[int], least: int) -> int | None:
+    """Returns the bytes that it wrote, or None at the end."""
+    return next((done for done in itertools.accumulate(steps) if done >= least), None)
+
+
 class JournalWriter:
     def __init__(self, journal: Journal) -> None:
         self.bytes = 0  # Of the last snapshot and the log since.
@@ -47,7 +53,7 @@ class JournalWriter:
         self._quick = False
         self._capacity = math.inf
         self._steps: Iterator[int] | None = None  # Of the snapshot that is being written.
-        self._owed = 0  # What the log has grown by since the last of those.
+        self._owed = 0  # What the log has grown by, less what those have written.
         self._piece_bytes = 0
 
     async def _call(self, function: Callable[..., T], *args: object) -> T:
@@ -125,21 +131,22 @@ class JournalWriter:
         self._steps = self._journal.snapshot(commit, self._counted(pieces))
         self._restart_log(state_bytes)
 
+    @property
+    def keeping_pace(self) -> bool:
+        return self._steps is None or not self._owed
+
     async def advance_snapshot(self) -> None:
+        """By one step, or by more if many small writers have left it far behind."""
         if (steps := self._steps) is None:
             return
-        owed, self._owed = self._owed, 0
         try:
-            if not await self._call(self._advance, steps, owed):
+            if (done := await self._call(_advance, steps, self._owed - _MOST_OWED)) is None:
                 self._steps, self.bytes = None, self._piece_bytes + self._log_bytes
+            else:
+                self._owed = max(self._owed - done, 0)
         except StuckError as error:
             self._steps = None
             log.warning("No snapshot this time. %s", error)
-
-    @staticmethod
-    def _advance(steps: Iterator[int], owed: int) -> bool:
-        """Returns whether there may be more to do."""
-        return any(done >= owed for done in itertools.accumulate(steps))
 
     async def can_rewrite(self, state_bytes: int) -> bool:
         return 1.1 * state_bytes < (await self._call(self._journal.space)).free

@@ -140,6 +140,7 @@ def test_the_log_says_that_silent_connections_have_taken_the_files(processes):
     with contextlib.ExitStack() as stack:
         server.crowd(stack, 100)
         server.child.expect("ERROR The server's limit of 128 open files is reached")
+        server.child.expect("WARNING The server's limit of 128 open files is over 80% used")
 
 
 def test_a_free_low_number_does_not_hide_that_the_files_are_taken(processes):

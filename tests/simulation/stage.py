@@ -6,14 +6,14 @@ from rdzv_server.core import Core, Limits, Link, Timing
 
 
 class Stage:
-    def __init__(self):
-        self.now, self.disk = 0.0, []
+    def __init__(self, limits=None):
+        self.now, self.disk, self.limits = 0.0, [], limits or Limits()
         self.slow = set()  # Sessions whose messages from the server wait, and so become one.
         self.start_server()
 
     def start_server(self):
         """A restart goes unnoticed by every session, until it is connected again."""
-        self.core, self.links = Core(Timing(), Limits()), {}
+        self.core, self.links = Core(Timing(), self.limits), {}
         self.core.replay(self.disk, len(self.disk))
         self.core.promote(self.now, self.now, len(self.disk), "state")
         self.settle()

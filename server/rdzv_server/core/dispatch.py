@@ -33,6 +33,7 @@ _UNANSWERED = 2**20
 _EXPLAINED = 16  # Notices a message: each costs a look at the whole generation.
 _WORK = 32 * 2**10  # After this much of one message, other streams are served.
 _ENTRY_BYTES = 32 * 2**20  # A stream that is this far ahead of the journal waits for it.
+_LARGE_WRITE = 2**17  # One that adds this much to an entry waits until a snapshot has kept pace.
 _UNREAD_SLACK = 32 * 2**20  # Past the limit a stream gets small errors; past this too, none.
 
 
@@ -87,14 +88,22 @@ def limit_backlog(ctx: Context, link: Link, size: int) -> None:
     if link.entry != ctx.taken:
         link.entry, link.entry_bytes = ctx.taken, 0
     link.entry_bytes += size
-    if link.entry_bytes > _ENTRY_BYTES and link.paused is None:
+    if link.entry_bytes > _LARGE_WRITE and link.paused is None and _is_ahead(ctx, link):
         link.paused = pb.ClientMessage()
+
+
+def _is_ahead(ctx: Context, link: Link) -> bool:
+    """Of the journal, or of the snapshot that is being written."""
+    if link.entry_bytes > _ENTRY_BYTES and link.entry == ctx.taken and ctx.unsaved:
+        return True
+    its_entry = min(link.entry + 1, ctx.taken + ctx.unsaved)
+    return link.entry_bytes > _LARGE_WRITE and ctx.snapshot_pace < its_entry
 
 
 def resume(ctx: Context, link: Link) -> None:
     if link.paused is None or link.state not in OPEN or link.member is None:
         link.paused = None
-    elif link.entry_bytes <= _ENTRY_BYTES or link.entry != ctx.taken or not ctx.unsaved:
+    elif not _is_ahead(ctx, link):
         message, link.paused = link.paused, None
         link.entry_bytes %= _ENTRY_BYTES
         _from_member(ctx, link, link.member, message)

@@ -10,6 +10,7 @@ Any of these can raise DamagedError. Nothing of this core may then be saved or s
 the journal into a new one.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -149,6 +150,7 @@ class Core:
             elif not generation.leases.absent:  # No other clock spans a restart.
                 job.idle_since -= max(0.0, unix - max(generation.summary.ended_unix, launched))
         sweeper.sweep(ctx)
+        quotas.review(ctx, math.inf)
 
     # What goes in.
 
@@ -208,6 +210,10 @@ class Core:
 
     def committed(self, commit: int) -> None:
         self._ctx.outbox.committed(commit)
+
+    def snapshot_kept_pace(self, commit: float) -> None:
+        """Those who have written much since that commit wait. Infinity lets them all go on."""
+        self._ctx.snapshot_pace = commit
 
     def review_limits(self, disk_room: float) -> int:
         """Takes the size of state for which the disk has room, and returns `stored_bytes`."""

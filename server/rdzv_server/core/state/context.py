@@ -1,5 +1,6 @@
 """What every rule works with: the settings, the time, the ledger and the outbox."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -59,6 +60,7 @@ class Context:
     pending: Entry = field(default_factory=Entry)  # Applied, and not yet handed to the journal.
     unsaved: bool = False  # `pending` holds records. This is quicker to ask.
     taken: int = 0  # The last commit handed to the journal.
+    snapshot_pace: float = math.inf  # The last commit whose size a snapshot has made up for.
     rolls: int = 0
     gatherings: int = 0
     named_by_launch: dict[Gathering, bytes] = field(default_factory=dict)  # With Join.name_scope.
