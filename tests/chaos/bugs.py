@@ -100,6 +100,20 @@ def no_withdrawal():
     absences.end_waits = lambda ctx, generation, *_: endings.confirm(ctx, generation) or True
 
 
+def no_watching():
+    """The server does not look at what has become of its files."""
+    from rdzv_server.journal.folder import Folder
+
+    Folder.check = Folder.before_write = Folder.after_write = lambda *_, **__: None
+
+
+def no_last_commit():
+    """Whatever the database holds at the start is taken for the state."""
+    from rdzv_server.journal.folder import Folder
+
+    Folder.require = lambda self, stored: None
+
+
 class Bug(NamedTuple):
     patch: Callable[[], None]
     caught_by: tuple[str, ...]  # One of these checks must fail.
@@ -128,6 +142,16 @@ BUGS = {
     ),
     "no-withdrawal": Bug(
         no_withdrawal, ("no healthy job failed",), ("freeze a node for over a lease",)
+    ),
+    "no-watching": Bug(
+        no_watching,
+        ("no healthy job failed",),
+        ("cut a state file short", "kill the active server"),
+    ),
+    "no-last-commit": Bug(
+        no_last_commit,
+        ("no healthy job failed",),
+        ("kill the server and lose its write-ahead log",),
     ),
     "forgets-numbers": Bug(
         forgets_numbers, ("no generation number twice",), ("kill the active server",)

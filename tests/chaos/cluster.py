@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 from tests.chaos.clients import GLOO_RANKS, NODES
+from tests.journal.mounts import SmallDisk
 from tests.support.etcd import Etcd
 from tests.support.processes import ROOT, program
 
@@ -22,7 +23,7 @@ class ServerHost:
     def start(self):
         module = ("tests.chaos.bugs", self._bug) if self._bug else ("rdzv_server",)
         flags = ("--state", self._state, "--listen", f"{self.address}:{PORT}", "--insecure")
-        self.child = self._cluster.python(self.name, *module, *flags)
+        self.child = self._cluster.python(self.name, *module, *flags, on=self._cluster.disk)
         self.lives.append(self.child)
 
     @property
@@ -35,7 +36,8 @@ class Cluster:
     def __init__(self, processes, network, journal, seed, bug=None, gloo=True, long_faults=False):
         self.processes, self.network = processes, network
         self.etcd = Etcd(processes, 3, network=network) if journal == "etcd" else None
-        state = self.etcd.url("chaos") if self.etcd else processes.folder / "state"
+        self.disk = None if self.etcd else SmallDisk(processes, "1g")
+        state = self.etcd.url("chaos") if self.etcd else self.disk.inside / "state"
         count = 3 if self.etcd else 1
         self.servers = [ServerHost(self, f"server{n}", state, bug) for n in range(count)]
         self.nodes = [f"node{rank}" for rank in range(NODES)]
@@ -68,8 +70,8 @@ class Cluster:
             for role, rank, node in places
         }
 
-    def python(self, host, *words, **env):
-        command = (*self.network.on(host), sys.executable, "-m", *words)
+    def python(self, host, *words, on=None, **env):
+        command = (*self.network.on(host), *(on.prefix if on else ()), sys.executable, "-m", *words)
         return self.processes.start(*command, cwd=ROOT, GLOO_SOCKET_IFNAME="eth0", **env)
 
     def firewall(self, host, commands):

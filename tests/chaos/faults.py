@@ -6,6 +6,9 @@ single node strike alone, and the long ones have runs of their own, with jobs ma
 
 import contextlib
 import itertools
+import os
+import resource
+import shutil
 import signal
 from collections.abc import Callable
 from typing import NamedTuple
@@ -91,10 +94,59 @@ def _freeze_node(scene):
     return _frozen(*(clients[name] for name in names if name in clients))
 
 
+@contextlib.contextmanager
+def _disk_full(scene):
+    scene.cluster.disk.fill()
+    yield
+    scene.cluster.disk.free()
+
+
+@contextlib.contextmanager
+def _writes_fail(scene):
+    """All but those to the start of a file, which leaves the server its log."""
+    pid, most = scene.active.child.pid, len(scene.active.child.err) + 2**15
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, (most, resource.RLIM_INFINITY))
+    yield
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+
+
+def _state(scene):
+    return scene.cluster.disk.outside / "state"
+
+
+@contextlib.contextmanager
+def _deleted(scene):
+    """The server must mend this itself, as it must the next."""
+    shutil.rmtree(_state(scene), ignore_errors=True)
+    yield
+
+
+@contextlib.contextmanager
+def _cut_short(scene):
+    file = _state(scene) / scene.random.choice(["journal.db", "journal.db-wal"])
+    os.truncate(file, int(file.stat().st_size * scene.random.choice([0, 0.5])))
+    yield
+
+
+@contextlib.contextmanager
+def _log_lost(scene):
+    """If the server then refuses to start, the write-ahead log is found again."""
+    server, log = scene.active, _state(scene) / "journal.db-wal"
+    server.child.kill()
+    aside = log.rename(log.parent.with_name("aside"))
+    server.start()
+    yield
+    until(lambda: "listening" in server.child.out or not server.child.running, "a verdict")
+    if "is damaged" in server.child.err:
+        aside.replace(log)
+        server.start()
+    aside.unlink(missing_ok=True)
+
+
 class Fault(NamedTuple):
     strike: Callable
     seconds: tuple[float, float] = (0.5, 6.0)  # Some are over before a failover, some after.
-    needs_etcd: bool = False
+    journal: str = ""  # The only one on which it can strike.
     alone: bool = False
     # Two faults on the processes of one kind would mend each other's victims.
     victims: str = ""
@@ -105,7 +157,11 @@ def _server(strike, **more):
 
 
 def _etcd(strike, victims="", **more):
-    return Fault(strike, needs_etcd=True, victims=victims, **more)
+    return Fault(strike, journal="etcd", victims=victims, **more)
+
+
+def _disk(strike, victims="servers", **more):
+    return Fault(strike, journal="sqlite", victims=victims, **more)
 
 
 def _node(scene):
@@ -147,6 +203,11 @@ FAULTS = {
     "kill etcd's quorum": _etcd(lambda s: _killed(*s.random.sample(s.members, 2)), "etcd"),
     "cut etcd's leader from its peers": _etcd(lambda s: _cut(s, s.etcd[:1], s.etcd[1:], "both")),
     "cut etcd's leader from its peers one way": _etcd(lambda s: _cut(s, s.etcd[:1], s.etcd[1:])),
+    "fill the disk": _disk(_disk_full, "disk"),
+    "fail writes to the disk": _disk(_writes_fail),
+    "delete the state folder": _disk(_deleted, seconds=(0.2, 1.0)),
+    "cut a state file short": _disk(_cut_short, seconds=(0.2, 1.0)),
+    "kill the server and lose its write-ahead log": _disk(_log_lost, seconds=(0.5, 2.0)),
 }
 # Longer than the lease. Ranks that wait in a collective for a frozen one are released after two.
 LONG_FAULTS = {
@@ -168,7 +229,7 @@ _WEIGHTS = {
 
 def episodes(random, journal, count, names=()):
     """The schedule: lists of one or two (name, start, end), `count` faults in all."""
-    names = [n for n in names or FAULTS if journal == "etcd" or not EVERY_FAULT[n].needs_etcd]
+    names = [n for n in names or FAULTS if EVERY_FAULT[n].journal in ("", journal)]
     weights = [_WEIGHTS.get(name, 1) for name in names]
     while count:
         chosen = random.choices(names, weights, k=min(count, random.choice([1, 2, 2])))

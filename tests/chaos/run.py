@@ -52,6 +52,8 @@ def run(folder, journal, seed, faults, *, names=(), bug=None, gloo=True, say=lam
                 record.note("error", text=str(failure))
             lives = [child for server in cluster.servers for child in server.lives]
             result.coverage["takeovers"] = sum(c.err.count("Active on state") for c in lives) - 1
+            if cluster.disk:
+                result.coverage["rewrites"] = sum(c.err.count("written there anew") for c in lives)
             for child in lives:
                 if "Traceback" in child.err:
                     record.note("error", text=f"a server logged {child.err[-2000:]}")
