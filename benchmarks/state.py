@@ -1,0 +1,135 @@
+"""What one job's large state costs the others and a restart, on both journals."""
+
+import contextlib
+import os
+import secrets
+import time
+
+import rdzv
+from benchmarks.harness import GRACE, LEASE, memory_mb, rig
+from benchmarks.report import Row
+from rdzv_proto.v1 import member_pb2 as pb
+from rdzv_proto.v1.types_pb2 import Process
+from rdzv_server.core import Core, Limits, Link, Timing
+from rdzv_server.journal import open_journal
+from tests.failover.replicas import await_active
+from tests.support import Server
+from tests.support.etcd import Etcd
+
+_GOAL = 0.25
+_BYSTANDER = """
+import sys, threading, time, rdzv
+with rdzv.join(sys.argv[1], "small", 0, 1, timeout=600) as group:
+    stop, slowest = threading.Thread(target=input), 0.0
+    stop.start()
+    print("joined", flush=True)
+    while stop.is_alive():
+        started = time.perf_counter()
+        group.add("n", 1)
+        slowest = max(slowest, time.perf_counter() - started)
+        time.sleep(0.01)
+    print("slowest", slowest, flush=True)
+"""
+
+
+def _values(count, size):
+    """They are written three and a half times, which brings on several snapshots."""
+
+    def write(group):
+        for number in range(count * 7 // 2):
+            group.set(str(number % count), os.urandom(size))
+
+    return write
+
+
+def _small_keys(count):
+    def write(group):
+        for first in range(0, 3 * count, 1000):
+            keys = [f"key/{(first + n) % count}" for n in range(1000)]
+            group.multi_set(keys, [b"12345678"] * 1000)
+
+    return write
+
+
+def _store_crowd(state, size):
+    """A generation of that size, all but one at a barrier, with no connections."""
+    core, links = Core(Timing(), Limits()), [Link() for _ in range(size)]
+    core.promote(0.0, time.time(), 1, "crowd")
+    for rank, link in enumerate(links):
+        process = Process(host=f"node-{rank // 8}", pid=1000 + rank % 8)
+        join = pb.Join(job="crowd", rank=rank, world_size=size, process=process, lease_ttl=3600)
+        hello = pb.Hello(member_id=secrets.token_bytes(16), join=join)
+        core.receive(link, pb.ClientMessage(hello=hello).SerializeToString())
+    arrival = pb.Request(id=1, meet=pb.Meet(kind=pb.Meet.BARRIER, name=b"all"))
+    for message, senders in (
+        (pb.ClientMessage(roll_answer=1), links),
+        (pb.ClientMessage(requests=[arrival]), links[1:]),
+    ):
+        for link in senders:
+            core.receive(link, message.SerializeToString())
+    assert core.job("crowd").number
+    with contextlib.closing(open_journal(str(state))) as journal:
+        assert journal.acquire(60)
+        ready = core.ready(save=True)
+        journal.append(ready.commit, ready.entry)
+        sum(journal.snapshot(ready.commit, core.snapshot()))
+
+
+def _measure(journal, write, crowd):
+    """The other job's slowest write, the peak memory before and after a kill, and the start."""
+    with rig() as processes:
+        state = processes.folder / "state"
+        if journal == "etcd":  # Nobody compacts it in so short a run.
+            state = Etcd(processes, flags=["--quota-backend-bytes", 8 * 2**30]).url()
+        if crowd:
+            _store_crowd(state, crowd)
+        server = Server(processes, state=state, lease=LEASE, grace=GRACE)
+        await_active(server)
+        bystander = processes.python(_BYSTANDER, server.endpoint)
+        bystander.expect("joined")
+        with rdzv.join(server.endpoint, "big", 0, 1, timeout=60) as group:
+            write(group)
+            bystander.tell()
+            slowest = float(bystander.expect(r"slowest (\S+)\n")[1])
+            bystander.wait()
+            ran, keys, started = memory_mb(server.child), group.num_keys(), time.perf_counter()
+            server.restart()
+            await_active(server)
+            took = time.perf_counter() - started
+            assert group.num_keys() == keys
+            return slowest, ran, memory_mb(server.child), took
+
+
+def run(quick: bool) -> list[Row]:
+    part, rows = 20 if quick else 1, []
+    loads = {
+        f"{200 // part} values of 1 MB": (_values(200 // part, 10**6), 0),
+        f"{40 // part} values of 8 MB": (_values(40 // part, 8 * 10**6), 0),
+        f"{10**6 // part:,} keys of 8 bytes": (_small_keys(10**6 // part), 0),
+        f"{98_304 // part:,} members at a barrier": (_values(16, 10**6), 98_304 // part),
+    }
+    for name, load in loads.items():
+        for journal in ("SQLite", "etcd"):
+            runs = [_measure(journal.lower(), *load) for _ in range(1 if quick else 3)]
+            slowest, ran, started, took = zip(*runs, strict=True)
+            rows += [
+                Row(
+                    f"{name}, {journal}: another job's slowest write",
+                    "s",
+                    slowest,
+                    peer="TCPStore stores nothing",
+                    goal=f"under {_GOAL} s",
+                    met=max(slowest) < _GOAL,
+                ),
+                Row(
+                    f"{name}, {journal}: memory to start",
+                    "MB",
+                    started,
+                    peer="it ran in",
+                    theirs=ran,
+                    goal="no more than that",
+                    met=all(after <= before for after, before in zip(started, ran, strict=True)),
+                    note=f"active {max(took):.1f} s after the kill, at most",
+                ),
+            ]
+    return rows
