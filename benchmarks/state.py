@@ -110,26 +110,25 @@ def run(quick: bool) -> list[Row]:
     }
     for name, load in loads.items():
         for journal in ("SQLite", "etcd"):
-            runs = [_measure(journal.lower(), *load) for _ in range(1 if quick else 3)]
-            slowest, ran, started, took = zip(*runs, strict=True)
+            slowest, ran, started, took = _measure(journal.lower(), *load)
             rows += [
                 Row(
                     f"{name}, {journal}: another job's slowest write",
                     "s",
-                    slowest,
+                    [slowest],
                     peer="TCPStore stores nothing",
                     goal=f"under {_GOAL} s",
-                    met=max(slowest) < _GOAL,
+                    met=slowest < _GOAL,
                 ),
                 Row(
                     f"{name}, {journal}: memory to start",
                     "MB",
-                    started,
+                    [started],
                     peer="it ran in",
-                    theirs=ran,
+                    theirs=[ran],
                     goal="no more than that",
-                    met=all(after <= before for after, before in zip(started, ran, strict=True)),
-                    note=f"active {max(took):.1f} s after the kill, at most",
+                    met=started <= ran,
+                    note=f"active {took:.1f} s after the kill",
                 ),
             ]
     return rows

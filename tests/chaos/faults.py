@@ -96,9 +96,13 @@ def _freeze_node(scene):
 
 @contextlib.contextmanager
 def _disk_full(scene):
-    scene.cluster.disk.fill()
+    disk = scene.cluster.disk
+    usage = shutil.disk_usage(disk.outside)
+    disk.resize(usage.used + 2**25)  # To fill all of it would take seconds.
+    disk.fill()
     yield
-    scene.cluster.disk.free()
+    disk.free()
+    disk.resize(usage.total)
 
 
 @contextlib.contextmanager

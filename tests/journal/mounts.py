@@ -26,6 +26,10 @@ class SmallDisk:
         self.prefix = [program("nsenter"), "--mount", f"--wdns={ROOT}", "--target", holder.pid]
         self.outside = Path(f"/proc/{holder.pid}/root{self.inside}")
 
+    def resize(self, size):
+        command = [*self.prefix, "mount", "-o", f"remount,size={size}", "tmpfs", self.inside]
+        subprocess.run([str(word) for word in command], check=True)
+
     def fill(self):
         """As another program would. Each call takes what has become free."""
         with open(self.outside / "ballast", "ab", 0) as file:

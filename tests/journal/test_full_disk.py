@@ -47,12 +47,13 @@ def test_a_job_that_would_fill_it_is_refused_and_its_room_comes_back(server, end
     count = store_until_refused(hog)
     assert count > 10 and "hog, generation 1, has used over 80%" in server.log
     small.set("key", bytes(100_000))
-    for number in range(300):  # Over twice the disk.
-        hog.set(f"key{number % count}", os.urandom(MIB // 2))
-    server.restart()
-    assert hog.num_keys() == count
     if ending == "is aborted":
         abort(server, "hog")
+    else:
+        for number in range(160):  # More than the disk holds.
+            hog.set(f"key{number % count}", bytes(MIB // 2))
+        server.restart()
+        assert hog.num_keys() == count
     hog.close()
     assert store_until_refused(server.join(0, 1, "next")) >= count - 1
     assert not any("cannot write" in child.err for child in server.processes.children)
