@@ -114,6 +114,14 @@ def test_what_the_user_brings_is_used_and_not_made():
     assert re.findall(r"our-\w+", str(volumes)) == ["our-disk", "our-token", "our-tls"]
 
 
+def test_a_map_of_values_may_be_set_to_null():
+    """As is usual on OpenShift, which chooses the user itself."""
+    monitoring = {**EVERY_OPTION["monitoring"], "labels": None, "dashboardLabels": None}
+    values = dict.fromkeys(("podSecurityContext", "podLabels", "resources", "settings"))
+    objects = by_kind(templated({**values, "monitoring": monitoring}))
+    assert not objects["Deployment"]["spec"]["template"]["spec"]["securityContext"]
+
+
 @pytest.mark.parametrize(
     ("values", "said"),
     [

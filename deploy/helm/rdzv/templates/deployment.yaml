@@ -56,7 +56,7 @@ spec:
     matchLabels: {{- include "rdzv.selector" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- merge (include "rdzv.selector" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      labels: {{- merge (include "rdzv.selector" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}

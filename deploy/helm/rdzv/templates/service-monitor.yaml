@@ -4,7 +4,7 @@ kind: ServiceMonitor
 metadata:
   name: {{ include "rdzv.name" . }}
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- merge (include "rdzv.labels" . | fromYaml) .Values.monitoring.labels | toYaml | nindent 4 }}
+  labels: {{- merge (include "rdzv.labels" . | fromYaml) (.Values.monitoring.labels | default dict) | toYaml | nindent 4 }}
 spec:
   selector:
     matchLabels: {{- include "rdzv.selector" . | nindent 6 }}
