@@ -24,7 +24,8 @@ _SNAPSHOT_BYTES = 4 * 2**20  # The log may grow to this, or to the size of the s
 _SNAPSHOT_ENTRIES = 2**18  # and to this many entries, which bounds the time of a start.
 _ROW_COST = 32  # What an entry takes in a journal beyond its own bytes.
 _READ_BYTES = 2**18  # Of entries that are read at a time, each counting for 1 KiB or more.
-_MOST_OWED = 32 * 2**20
+_TURN = 0.02  # How long a snapshot that owes something may work between two commits,
+_MOST_OWED = 32 * 2**20  # unless many small writers have left it this far behind.
 # At worst a journal holds two snapshots, the log between them, and what came during the second.
 _COPIES = 5
 _FIXED_BYTES = 8 * 2**20  # The shortest full log, and SQLite's write-ahead log.
@@ -38,9 +39,13 @@ def _read_some(entries: Iterator[bytes]) -> list[bytes]:
     return batch
 
 
-def _advance(steps: Iterator[int], least: int) -> int | None:
+def _advance(steps: Iterator[int], owed: int) -> int | None:
     """Returns the bytes that it wrote, or None at the end."""
-    return next((done for done in itertools.accumulate(steps) if done >= least), None)
+    deadline = time.monotonic() + _TURN
+    for done in itertools.accumulate(steps):
+        if done >= owed or (time.monotonic() > deadline and owed - done <= _MOST_OWED):
+            return done
+    return None
 
 
 class JournalWriter:
@@ -136,11 +141,11 @@ class JournalWriter:
         return self._steps is None or not self._owed
 
     async def advance_snapshot(self) -> None:
-        """By one step, or by more if many small writers have left it far behind."""
+        """By one step, or by a turn of them while it owes something."""
         if (steps := self._steps) is None:
             return
         try:
-            if (done := await self._call(_advance, steps, self._owed - _MOST_OWED)) is None:
+            if (done := await self._call(_advance, steps, self._owed)) is None:
                 self._steps, self.bytes = None, self._piece_bytes + self._log_bytes
             else:
                 self._owed = max(self._owed - done, 0)
