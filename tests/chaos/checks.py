@@ -140,6 +140,7 @@ def coverage(events):
         "reads from a loan": sum(bool(event.get("lent")) for event in events),
         "lock holds": kinds["held"],
         "all-gathers": kinds["met"],
+        "of those, through a relay": sum(bool(event.get("relayed")) for event in events),
         "reruns": kinds["rerun"],
         "gloo steps": kinds["step"],
     }

@@ -149,7 +149,8 @@ class Steady(Client):
         """Returns whether to go on, which all ranks must decide alike."""
         gave = "stop" if self.stopping() else self.record.token()
         got = [value.decode() for value in self.group.all_gather("round", gave)]
-        self.record.note("met", round=number, rank=self.rank, gave=gave, got=got)
+        relayed = self.group._member._driver.reconnect.relayed
+        self.record.note("met", round=number, rank=self.rank, gave=gave, got=got, relayed=relayed)
         return "stop" not in got
 
     def rounds(self):

@@ -32,6 +32,18 @@ class ServerHost:
         return self.child.running and log.rfind("Active on state") > log.rfind("No longer active")
 
 
+class RelayHost:
+    """Its socket is private to its node's network namespace."""
+
+    def __init__(self, cluster, node):
+        self._cluster, self.name = cluster, node
+        self.start()
+
+    def start(self):
+        self.child = self._cluster.python(self.name, "rdzv_cli", "relay")
+        self.child.expect("rdzv relay ready")
+
+
 class Cluster:
     def __init__(self, processes, network, journal, seed, bug=None, gloo=True, long_faults=False):
         self.processes, self.network = processes, network
@@ -47,6 +59,7 @@ class Cluster:
             self.firewall(host, "add table ip chaos")
         for server in self.servers:
             server.child.expect("listening on")
+        self.relays = {node: RelayHost(self, node) for node in self.nodes[1:]}
         endpoint = ",".join(f"{server.address}:{PORT}" for server in self.servers)
         places = [("steady", rank, node) for rank, node in enumerate(self.nodes)]
         if long_faults:
@@ -65,6 +78,7 @@ class Cluster:
                 endpoint,
                 processes.folder,
                 seed,
+                RDZV_RELAY="default" if node in self.relays else "off",
                 **env.get(role, {}),
             )
             for role, rank, node in places

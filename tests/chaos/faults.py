@@ -89,9 +89,11 @@ def _reset(scene, sources, targets, ports):
 
 
 def _freeze_node(scene):
-    clients = scene.cluster.clients
+    """With its relay, or without, so that the relay must see it."""
+    clients, relay = scene.cluster.clients, scene.cluster.relays.get(*_node(scene))
+    relays = [relay.child] if relay and scene.random.random() < 0.5 else []
     names = (f"{role}{scene.node}" for role in ("steady", "gloo", "trainer"))
-    return _frozen(*(clients[name] for name in names if name in clients))
+    return _frozen(*relays, *(clients[name] for name in names if name in clients))
 
 
 @contextlib.contextmanager
@@ -172,6 +174,11 @@ def _node(scene):
     return [scene.cluster.nodes[scene.node]]
 
 
+def _relay(scene):
+    """Always the same, since its members stay away from it afterwards."""
+    return scene.cluster.relays[scene.cluster.nodes[-1]]
+
+
 def _active(scene):
     return [scene.active.name]
 
@@ -196,6 +203,8 @@ FAULTS = {
     "freeze a node": Fault(_freeze_node, (0.5, 5.0), alone=True),
     "cut a node off": Fault(lambda s: _cut(s, _node(s), s.servers, "both"), (0.5, 3), alone=True),
     "cut a node off one way": Fault(lambda s: _cut(s, _node(s), s.servers), (0.5, 3), alone=True),
+    "kill a relay": Fault(lambda s: _killed(_relay(s)), (0.2, 2.0), victims="relays"),
+    "freeze a relay": Fault(lambda s: _frozen(_relay(s).child), victims="relays"),
     "cut the server from etcd": _etcd(lambda s: _cut(s, _active(s), s.etcd, "both")),
     "cut the server from etcd one way": _etcd(lambda s: _cut(s, _active(s), s.etcd)),
     "reset etcd's replies": _etcd(

@@ -54,9 +54,9 @@ def run(folder, journal, seed, faults, *, names=(), bug=None, gloo=True, say=lam
             result.coverage["takeovers"] = sum(c.err.count("Active on state") for c in lives) - 1
             if cluster.disk:
                 result.coverage["rewrites"] = sum(c.err.count("written there anew") for c in lives)
-            for child in lives:
+            for child in [*lives, *(relay.child for relay in cluster.relays.values())]:
                 if "Traceback" in child.err:
-                    record.note("error", text=f"a server logged {child.err[-2000:]}")
+                    record.note("error", text=f"a server or relay logged {child.err[-2000:]}")
         finally:
             for child in reversed(processes.children):
                 child.kill()
