@@ -21,8 +21,9 @@ from tests.support.processes import ROOT, missing, program
 pytestmark = pytest.mark.slow
 
 USE = """
-import importlib.util, sys, rdzv, rdzv_torch
+import importlib.metadata, importlib.util, sys, rdzv, rdzv_torch
 assert rdzv.__file__.startswith(sys.prefix) and not importlib.util.find_spec("torch")
+assert rdzv.__version__ == importlib.metadata.version("rdzv-store")
 with rdzv.join(sys.argv[1], "installed", 0, 1) as group:
     print(group.add("n", 42), group.all_gather("x", "y"))
 """

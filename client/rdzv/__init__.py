@@ -16,6 +16,8 @@ from rdzv._errors import (
 from rdzv._group import Group
 from rdzv._join import join
 
+__version__ = "0.2.0"
+
 __all__ = [
     "AuthError",
     "FencedError",
