@@ -100,6 +100,17 @@ def _measure(journal, write, crowd):
             return slowest, ran, memory_mb(server.child), took
 
 
+def _disk_mb(count):
+    """The most that the database and its write-ahead log take, with that many values of 1 MB."""
+    with rig() as processes:
+        server, most = Server(processes, lease=LEASE, grace=GRACE), 0
+        with rdzv.join(server.endpoint, "big", 0, 1, timeout=60) as group:
+            for number in range(8 * count):
+                group.set(str(number % count), os.urandom(10**6))
+                most = max(most, sum(f.stat().st_size for f in server.state.glob("journal.db*")))
+        return most / 1e6
+
+
 def run(quick: bool) -> list[Row]:
     part, rows = 20 if quick else 1, []
     loads = {
@@ -131,4 +142,5 @@ def run(quick: bool) -> list[Row]:
                     note=f"active {took:.1f} s after the kill",
                 ),
             ]
-    return rows
+    count = 60 // part
+    return [*rows, Row(f"{count} values of 1 MB, SQLite: the most disk", "MB", [_disk_mb(count)])]

@@ -8,6 +8,7 @@ import pytest
 
 from rdzv_server.journal import DeposedError, JournalError, StuckError, Tail
 from rdzv_server.journal.etcd.journal import PART_BYTES
+from tests.failover.replicas import Replicas, await_active
 from tests.journal.conftest import load, snapshot
 from tests.support import until
 from tests.support.processes import PATIENCE
@@ -156,6 +157,23 @@ def test_a_standby_notices_that_the_history_was_replaced(etcd, writer, journals,
     with pytest.raises(JournalError, match="checksum"):
         load(standby, 1)
     assert load(standby) == Tail([b"x", b"y"], 2, from_scratch=True)
+
+
+def test_a_standby_then_loads_the_other_history_whole(etcd, start_server, url, root):
+    replicas = Replicas(start_server, url)
+    first, second = replicas.first, replicas.second
+    second.child.freeze()
+    first.kill()
+    etcd.ctl("del", "--prefix", root)
+    first.start()
+    await_active(first)
+    group = first.join(0, 1, "other")
+    for _ in range(5):  # The new log is now the longer one.
+        group.add("n", 1)
+    first.kill()
+    second.child.thaw()
+    await_active(second)
+    assert second.status("other").key_count == 1
 
 
 @pytest.mark.parametrize(
