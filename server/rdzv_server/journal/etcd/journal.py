@@ -33,7 +33,7 @@ from rdzv_server.journal.etcd.settings import Settings
 
 PART_BYTES = 2**19  # A third of etcd's default limit, so that its heartbeats get in between.
 _PAGE_BYTES = 8 * 2**20
-_PAGE_PARTS, _SMALL_PAGE_PARTS = 4, 64  # The second is for the page after one of small keys.
+_PAGE_PARTS = 8
 _RANGE = 1024  # Entries that one request reads or deletes, at most.
 
 
@@ -169,16 +169,13 @@ class EtcdJournal(Journal):
         self, start: bytes, end: bytes, limit: int, revision: int, expected: int
     ) -> Iterator[bytes]:
         def items(key: bytes) -> Iterator[Etcd.Item]:
-            count = limit
             while True:
-                request = Etcd.Range(key=key, end=end, limit=count, revision=revision)
+                request = Etcd.Range(key=key, end=end, limit=limit, revision=revision)
                 page = self._client.range(request, max(expected, 0))
                 yield from page.items
                 if not page.more:
                     return
                 key = page.items[-1].key + b"\0"
-                small = page.ByteSize() < len(page.items) * 2**10
-                count = max(limit, _SMALL_PAGE_PARTS * small)
 
         for _, parts in itertools.groupby(items(start), _entry_of):
             yield b"".join(part.value for part in parts)
