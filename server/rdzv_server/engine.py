@@ -62,6 +62,7 @@ class Engine:
         self.settled = asyncio.Event()  # It has become active, or has found that it must stand by.
         self.writer = JournalWriter(journal)
         self.streams: dict[Link, Stream] = {}
+        self.relays: set[Link] = set()  # Those of `streams` that carry others.
         self.on_active: list[Callable[[], None]] = []  # Called each time that it takes over.
         self.ask_why: Callable[[str], None] = lambda job: None  # The core wants a diagnosis.
         self._loop = asyncio.get_running_loop()
@@ -187,7 +188,7 @@ class Engine:
 
     def _step_down(self) -> None:
         self.active, self.stuck = False, ""
-        streams, self.streams = self.streams, {}
+        streams, self.streams, self.relays = self.streams, {}, set()
         for stream in streams.values():
             stream.drop()
         self._forget()

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from rdzv_proto.v1.types_pb2 import GenerationSummary
+from tests.failover.replicas import fetch
 from tests.security.certificates import Pki
 from tests.support import free_port, until
 from tests.support.puppet import Puppet
@@ -25,6 +26,8 @@ def test_ranks_share_one_connection_which_outlasts_them(server, relay):
         assert [rank.ask("group.add('n', 1)") for rank in ranks] == [1, 2, 3]
         assert direct(ranks, server) == [0, 0, 0]
         assert [m.process.pid for m in server.status().members] == [rank.pid for rank in ranks]
+        assert "\nrdzv_streams 3.0\n" in (metrics := fetch(server, "/metrics")[1])
+        assert "\nrdzv_relays 1.0\n" in metrics
         ports.append(connections(relay.child.pid, server.endpoint))
         for rank in ranks:
             rank.child.popen.stdin.close()

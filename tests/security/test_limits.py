@@ -18,6 +18,7 @@ from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.types_pb2 import Error
 from tests.security.raw import Raw
 from tests.support import until
+from tests.support.relay import Relay
 from tests.support.stalls import connections
 
 
@@ -165,3 +166,11 @@ def test_presences_leave_the_files_to_streams_when_there_are_few(processes, back
     assert len(connections(os.getpid(), server.endpoint)) == 30
     for group in groups:
         group.close()
+
+
+def test_a_world_behind_relays_needs_a_file_only_for_each_node(processes):
+    server, relay = FewFiles(processes), Relay(processes)
+    relay.puppet().join(server.endpoint, 0, 100)
+    server.child.expect("job is gathering")
+    launcher = relay.puppet().send(f"rdzv.join({server.endpoint!r}, 'job/nodes', 0, 100)")
+    assert "too few for a world of 100" in launcher.result()

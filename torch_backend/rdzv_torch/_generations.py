@@ -3,7 +3,6 @@
 import contextlib
 import operator
 import os
-import secrets
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +12,6 @@ import rdzv
 from rdzv._config import green, launchers, settings
 from rdzv._config.settings import Path, StopOn, Timeout, seconds
 from rdzv._nccl_keys import DUMP_KEY
-from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.types_pb2 import Elastic
 from rdzv_torch import _variables
 from rdzv_torch._errors import for_torch
@@ -57,21 +55,15 @@ def generations(
     try:
         green.refuse()
         server = settings.server(endpoint, token, token_file, tls, tls_ca, tls_cert, tls_key)
-        request = pb.Join(
-            job=settings.job_name(job),
-            # Never the scheduler's id: a newcomer may come from another allocation.
-            run_id=settings.variable("RDZV_RUN_ID") if run_id is None else run_id,
-            elastic=_sizes(min_size, max_size, multiple_of, last_call),
-            place=settings.elastic_place(),
-            takeover=takeover,
-            lease_ttl=settings.lease_ttl(lease_ttl),
-            progress_deadline=settings.progress_deadline(progress_deadline),
-            process=settings.process(),
-            # An id that nobody has, so that this process's earlier loop is not taken for this one.
-            previous_member_id=secrets.token_bytes(16),
-            watch=[DUMP_KEY],
-            loans_returned=True,
+        request = settings.elastic_join(
+            job,
+            _sizes(min_size, max_size, multiple_of, last_call),
+            settings.variable("RDZV_RUN_ID") if run_id is None else run_id,
         )
+        request.takeover, request.loans_returned = takeover, True
+        request.lease_ttl = settings.lease_ttl(lease_ttl)
+        request.progress_deadline = settings.progress_deadline(progress_deadline)
+        request.watch.append(DUMP_KEY)
         options = Options(
             backend=backend,
             group=group_options or {},

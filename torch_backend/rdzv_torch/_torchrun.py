@@ -12,7 +12,6 @@ import dataclasses
 import logging
 import os
 import re
-import secrets
 import signal
 import sys
 import time
@@ -169,24 +168,18 @@ class Handler(elastic.RendezvousHandler):
         )
         self._timeout = settings.timeout(options.get("timeout"))
         self._stop_timeout = settings.stop_timeout(options.pop("stop_timeout", None))
-        self._request = pb.Join(
-            job=settings.job_name(self._job + run_ids.LAUNCHERS),
-            # Never the scheduler's id: a latecomer may come from another allocation.
-            run_id=options.pop("run_id", _users("RDZV_RUN_ID")),
-            elastic=Elastic(
-                min_size=parameters.min_nodes,
-                max_size=parameters.max_nodes,
-                last_call=options.pop("last_call", _LAST_CALL),
-                multiple_of=options.pop("multiple_of", 0),
-            ),
-            place=settings.elastic_place(_node_rank()),
-            takeover=options.get("takeover", False),
-            lease_ttl=settings.lease_ttl(options.get("lease_ttl")),
-            process=settings.process(),
-            # Nobody's, so that no other handler of this process is taken for our past.
-            previous_member_id=secrets.token_bytes(16),
-            watch=[EXIT_BARRIER.encode()],
+        sizes = Elastic(
+            min_size=parameters.min_nodes,
+            max_size=parameters.max_nodes,
+            last_call=options.pop("last_call", _LAST_CALL),
+            multiple_of=options.pop("multiple_of", 0),
         )
+        run_id = options.pop("run_id", _users("RDZV_RUN_ID"))
+        request = settings.elastic_join(self._job + run_ids.LAUNCHERS, sizes, run_id, _node_rank())
+        request.takeover = options.get("takeover", False)
+        request.lease_ttl = settings.lease_ttl(options.get("lease_ttl"))
+        request.watch.append(EXIT_BARRIER.encode())
+        self._request = request
 
     def get_backend(self) -> str:
         return "rdzv"

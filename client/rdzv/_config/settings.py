@@ -6,6 +6,7 @@ import math
 import operator
 import os
 import re
+import secrets
 import signal
 import socket
 import sys
@@ -23,7 +24,7 @@ from rdzv_proto import limits, run_ids, variables
 from rdzv_proto.address import Address, parse_address
 from rdzv_proto.text import duration, is_off, parse_duration, parse_limit, quoted
 from rdzv_proto.v1 import member_pb2 as pb
-from rdzv_proto.v1.types_pb2 import Process
+from rdzv_proto.v1.types_pb2 import Elastic, Process
 
 __all__ = ["Path", "Server"]
 
@@ -265,6 +266,19 @@ def elastic_place(node_rank: str = "") -> str:
     parts = [first, next(filter(None, numbers), ""), rank, process().host]
     text = " ".join(filter(None, parts))
     return text.encode(errors="replace")[: limits.NAME_BYTES].decode(errors="ignore")
+
+
+def elastic_join(job: str | None, elastic: Elastic, run_id: str, node_rank: str = "") -> pb.Join:
+    """The run id is never the scheduler's, since a newcomer may come from another allocation."""
+    return pb.Join(
+        job=job_name(job),
+        run_id=run_id,
+        elastic=elastic,
+        place=elastic_place(node_rank),
+        process=process(),
+        # Nobody's, so that no other elastic member of this process is taken for its past.
+        previous_member_id=secrets.token_bytes(16),
+    )
 
 
 def lease_ttl(given: Timeout | None) -> float:

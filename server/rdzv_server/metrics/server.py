@@ -115,7 +115,9 @@ class Metrics:
         yield GaugeMetricFamily(
             "rdzv_active", "1 if this server serves, 0 if it stands by.", active
         )
-        yield GaugeMetricFamily("rdzv_streams", "Open member streams.", len(engine.streams))
+        streams, relays = len(engine.streams), len(engine.relays)
+        yield GaugeMetricFamily("rdzv_streams", "Open member streams.", streams - relays)
+        yield GaugeMetricFamily("rdzv_relays", "Relays that are connected.", relays)
         yield GaugeMetricFamily("rdzv_journal_stuck", "1 while commits fail.", bool(engine.stuck))
         yield GaugeMetricFamily(
             "rdzv_journal_bytes", "The last snapshot and the log since.", engine.writer.bytes

@@ -9,6 +9,7 @@ import os
 import resource
 import time
 
+from rdzv_proto import run_ids
 from rdzv_proto.v1 import member_pb2 as pb
 
 log = logging.getLogger("rdzv")
@@ -40,10 +41,11 @@ class Files:
     def refusal(self, join: pb.Join) -> str | None:
         """Why there is no room for a new joiner, if there is none."""
         size = join.elastic.min_size or join.world_size
-        if size > self.members and not join.relayed:
+        # How many ranks share a relay is not known. A launcher has one to itself.
+        if size > self.members and (not join.relayed or join.job.endswith(run_ids.LAUNCHERS)):
             return (
                 f"{self._named} leaves room for {self.members} members, which is too few for a "
-                f"world of {size}. {_REMEDY} With relays, a node takes one."
+                f"world of {size}. {_REMEDY}"
             )
         if _lowest_free() <= self._most:  # Counting can take a walk over every file.
             return None

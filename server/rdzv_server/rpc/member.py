@@ -85,8 +85,9 @@ class MemberService:
         join = hello.join
         size = max(join.world_size, join.elastic.max_size)
         stream.pacer = stream.pacer or self._pacer.attach(join.job, size)
-        if isinstance(stream, RelayStream):
-            return None  # It takes no further file.
-        if hello.generation or join.world_size > self._engine.limits.world_size:
-            return None
-        return RefusedError(Error.LIMIT, text) if (text := self._files.refusal(join)) else None
+        too_large = join.world_size > self._engine.limits.world_size  # The core says so.
+        asks = not (stream.has_a_file or hello.generation or too_large)
+        if asks and (text := self._files.refusal(join)):
+            return RefusedError(Error.LIMIT, text)
+        stream.has_a_file = True
+        return None

@@ -28,6 +28,7 @@ class RelayStream(Stream):
         self._presences, self._check = presences, check
         self._channels = Channels(self._core, self)
         self._worker: asyncio.Task[None] | None = None
+        engine.relays.add(self._link)
 
     def opened(self, channel: Channel) -> None:
         self._engine.streams[channel.link] = channel
@@ -88,6 +89,7 @@ class RelayStream(Stream):
     def _end(self) -> None:
         if self._worker is not None:
             self._worker.cancel()
+        self._engine.relays.discard(self._link)
         if self._engine.streams.pop(self._link, None):
             with self._engine.step():
                 with contextlib.suppress(BundleError):

@@ -29,6 +29,7 @@ class Stream(abc.ABC):
 
     def __init__(self, engine: Engine, call: Call) -> None:
         self.pacer: JobPacer | None = None
+        self.has_a_file = False  # Its connection has been found to fit the limit on open files.
         self._engine, self._call = engine, call
         self._core, self._link = engine.core, Link()
         loop = asyncio.get_running_loop()
