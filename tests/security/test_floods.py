@@ -171,3 +171,14 @@ def test_fuzz(server, seed):
         seen |= fuzz.stream(server, chance)
     # It got past the door: there were results, refused calls and refused streams.
     assert seen >= {0, Error.INVALID, Error.PROTOCOL}
+
+
+def test_many_ranks_that_read_one_large_value_at_once(server, swarm):
+    size = 120  # A copy for each is over the cap.
+    readers = swarm(server, "readers", size, ranks=range(1, size))
+    writer = server.join(0, size, "readers")
+    readers.await_seal()
+    readers.block(range(1, size), "weights")
+    server.await_blocked(*range(1, size), job="readers")
+    writer.set("weights", BIG)
+    readers.await_replies()

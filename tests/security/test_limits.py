@@ -169,8 +169,10 @@ def test_presences_leave_the_files_to_streams_when_there_are_few(processes, back
 
 
 def test_a_world_behind_relays_needs_a_file_only_for_each_node(processes):
-    server, relay = FewFiles(processes), Relay(processes)
-    relay.puppet().join(server.endpoint, 0, 100)
+    server = FewFiles(processes)
+    Relay(processes).puppet().join(server.endpoint, 0, 100)
     server.child.expect("job is gathering")
-    launcher = relay.puppet().send(f"rdzv.join({server.endpoint!r}, 'job/nodes', 0, 100)")
+    launcher = (
+        Relay(processes).puppet().send(f"rdzv.join({server.endpoint!r}, 'job/nodes', 0, 100)")
+    )
     assert "too few for a world of 100" in launcher.result()

@@ -55,7 +55,9 @@ class Swarm:
         self._thread.start()
 
         async def start():
-            self._channel = grpc.aio.insecure_channel(endpoint)
+            self._channel = grpc.aio.insecure_channel(
+                endpoint, [("grpc.max_receive_message_length", -1)]
+            )
             attach = self._channel.stream_stream("/rdzv.v1.Rendezvous/Attach")
             metadata = [("authorization", f"Bearer {token}")] if token else []
             self._ranks = {}
@@ -66,9 +68,15 @@ class Swarm:
 
         self._run(start())
         if ranks is None:
-            until(
-                lambda: all(rank.session.status.sealed for rank in self._ranks.values()), "the seal"
-            )
+            self.await_seal()
+
+    def await_seal(self):
+        until(lambda: all(rank.session.status.sealed for rank in self._ranks.values()), "the seal")
+
+    def await_replies(self):
+        sessions = [rank.session for rank in self._ranks.values()]
+        until(lambda: not any(session.unanswered() for session in sessions), "the replies")
+        assert not any(session.status.over for session in sessions)
 
     def _run(self, work):
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()

@@ -1,5 +1,6 @@
 """Lets the stream of a member or of a relay in, or says why not."""
 
+import weakref
 from typing import Any
 
 import grpc
@@ -12,6 +13,7 @@ from rdzv_server.core import RefusedError
 from rdzv_server.engine import Engine
 from rdzv_server.rpc.files import Files
 from rdzv_server.rpc.gate import Call, Gate, headers_of
+from rdzv_server.rpc.large_writes import LargeWrites
 from rdzv_server.rpc.pacing import Pacer
 from rdzv_server.rpc.presence import Presences
 from rdzv_server.rpc.relay import RelayStream
@@ -25,6 +27,7 @@ class MemberService:
         self._engine, self._gate, self._files, self._presences = engine, gate, files, presences
         self._silent: dict[Stream, None] = {}
         self._pacer = Pacer()
+        self._large_writes = weakref.WeakValueDictionary[str, LargeWrites]()  # By job.
 
     def add_to(self, server: grpc.aio.Server) -> None:
         for service, name, serve in (
@@ -85,6 +88,8 @@ class MemberService:
         join = hello.join
         size = max(join.world_size, join.elastic.max_size)
         stream.pacer = stream.pacer or self._pacer.attach(join.job, size)
+        if isinstance(stream, MemberStream):  # A relay's channels have windows.
+            stream.large_writes = self._large_writes.setdefault(join.job, LargeWrites())
         too_large = join.world_size > self._engine.limits.world_size  # The core says so.
         asks = not (stream.has_a_file or hello.generation or too_large)
         if asks and (text := self._files.refusal(join)):

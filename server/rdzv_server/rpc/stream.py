@@ -11,6 +11,7 @@ import grpc
 from rdzv_server.core import Link, RefusedError
 from rdzv_server.engine import Engine
 from rdzv_server.rpc.gate import Call
+from rdzv_server.rpc.large_writes import LARGE, LargeWrites
 from rdzv_server.rpc.pacing import JobPacer
 
 log = logging.getLogger("rdzv")
@@ -29,6 +30,7 @@ class Stream(abc.ABC):
 
     def __init__(self, engine: Engine, call: Call) -> None:
         self.pacer: JobPacer | None = None
+        self.large_writes: LargeWrites | None = None
         self.has_a_file = False  # Its connection has been found to fit the limit on open files.
         self._engine, self._call = engine, call
         self._core, self._link = engine.core, Link()
@@ -150,11 +152,22 @@ class MemberStream(Stream):
             data = await self._next()
 
     async def _write_all(self) -> None:
-        core, link = self._core, self._link
-        while link.ready and await self._may_write():
-            data, size = core.next_message(link)
-            await self._call.write(data)
-            core.written(link, size)
+        while self._link.ready:
+            if self._link.unread < LARGE or self.large_writes is None:
+                written = await self._write_one()
+            else:
+                async with self.large_writes.turn():
+                    written = await self._write_one()
+            if not written:
+                return
+
+    async def _write_one(self) -> bool:
+        if not await self._may_write():
+            return False
+        data, size = self._core.next_message(self._link)
+        await self._call.write(data)
+        self._core.written(self._link, size)
+        return True
 
     def _end(self) -> None:
         if self._engine.streams.pop(self._link, None):

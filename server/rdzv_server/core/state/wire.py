@@ -6,6 +6,7 @@ that can be sent twice, and can return to its zero value, must be sent with `sta
 """
 
 import functools
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
@@ -20,6 +21,7 @@ M = TypeVar("M", bound=Message)
 _COMMIT, _REPLIES = pb.ServerMessage.COMMIT_FIELD_NUMBER, pb.ServerMessage.REPLIES_FIELD_NUMBER
 _ID, _VALUES = pb.Reply.ID_FIELD_NUMBER, pb.Reply.VALUES_FIELD_NUMBER
 _SEALED, _RANK = pb.ServerMessage.SEALED_FIELD_NUMBER, pb.Sealed.RANK_FIELD_NUMBER
+_WORTH_SHARING = 2**14
 _LOAN = pb.Reply.LOAN_FIELD_NUMBER
 
 
@@ -86,9 +88,11 @@ def body(**fields: Any) -> bytes:
     return pb.Reply(**fields).SerializeToString()
 
 
-def value_body(value: bytes) -> bytes:
-    """`body(values=[value])`, for the commonest call."""
-    return field(_VALUES, value)
+def values_body(values: Sequence[bytes]) -> Parts:
+    """`body(values=values)`. Large values are not copied, since every member may ask for one."""
+    if len(values) > 1 and sum(map(len, values)) < len(values) * _WORTH_SHARING:
+        return [body(values=values)]
+    return [part for value in values for part in (field(_VALUES, b"", len(value)), value)]
 
 
 def read_lease(serial: int, valid_for: float, entries: Parts) -> Parts:

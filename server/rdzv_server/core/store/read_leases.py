@@ -41,7 +41,7 @@ class _Family:
     window: tuple[int, int, bytes] = (0, 0, b"")  # The last range of it that was sent, joined.
     leased: bool = False
     grew: float = 0.0
-    deferred: list[tuple[Link, Waiter, bytes]] = field(default_factory=list)  # With their results.
+    deferred: list[tuple[Link, Waiter, wire.Parts]] = field(default_factory=list)  # With results.
     deferred_until: float = 0.0
 
 
@@ -129,21 +129,21 @@ def scanning(ctx: Context, member: Member, key: bytes) -> bool:
     return scan.last_key != key
 
 
-def reply(ctx: Context, call: Waiter, result: bytes, may_defer: bool = True) -> None:
+def reply(ctx: Context, call: Waiter, result: wire.Parts, may_defer: bool = True) -> None:
     """Answers a `get`, a `wait` or a `set` that reads ahead, with a lease if it can have one."""
     member, generation, link = call.member, call.member.generation, call.member.link
     table, key = _table(generation.job), call.keys[0] if len(call.keys) == 1 else None
     family = None if key is None else table.families.get(_family_name(key))
     if link is None or family is None or key not in family.keys:
-        ctx.reply(member, call.request, result)
+        ctx.reply(member, call.request, *result)
     elif may_defer and (call.call == "set" or _reads_in_burst(ctx, call, table, family)):
-        link.unread += len(result)
+        link.unread += sum(map(len, result))
         family.deferred.append((link, call, result))
         if len(family.deferred) == 1:
             family.deferred_until = ctx.now + _BURST_LONGEST
             _end_burst(ctx, generation, family)
     else:
-        ctx.reply(member, call.request, result, *_grant(ctx, call, table, family))
+        ctx.reply(member, call.request, *result, *_grant(ctx, call, table, family))
 
 
 def _reads_in_burst(ctx: Context, call: Waiter, table: _Table, family: _Family) -> bool:
@@ -164,7 +164,7 @@ def _end_burst(ctx: Context, generation: Generation, family: _Family) -> None:
         return
     deferred, family.deferred = family.deferred, []
     for link, call, result in deferred:
-        link.unread -= len(result)
+        link.unread -= sum(map(len, result))
         if link.state is ATTACHED:  # On a later stream the call is sent again.
             reply(ctx, call, result, may_defer=False)
 

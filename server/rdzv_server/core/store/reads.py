@@ -21,7 +21,7 @@ def get(ctx: Context, member: Member, request: int, call: pb.Keys) -> None:
         value = member.generation.keys.values.get(keys[0])
         if value is not None and not read_leases.scanning(ctx, member, keys[0]):
             ctx.work += len(value) >> 12
-            ctx.reply(member, request, wire.value_body(value))
+            ctx.reply(member, request, *wire.values_body([value]))
             return
     _answer_or_block(ctx, _waiter(ctx, member, request, "get", keys))
 
@@ -120,7 +120,7 @@ def _answer_or_block(ctx: Context, waiter: Waiter) -> None:
         _answer_get(ctx, waiter)
     else:
         pushed = waiter.key in existing.queues
-        read_leases.reply(ctx, waiter, wire.body(number=1) if pushed else wire.OK)
+        read_leases.reply(ctx, waiter, [wire.body(number=1) if pushed else wire.OK])
 
 
 def _answer_get(ctx: Context, waiter: Waiter) -> None:
@@ -134,6 +134,5 @@ def _answer_get(ctx: Context, waiter: Waiter) -> None:
         room -= len(values[-1])
         if room <= 0:
             break
-    result = wire.body(values=values)
-    ctx.work += len(result) >> 12
-    read_leases.reply(ctx, waiter, result)
+    ctx.work += (_REPLY_BYTES - room) >> 12
+    read_leases.reply(ctx, waiter, wire.values_body(values))
