@@ -24,7 +24,7 @@ class Network:
 
     def __init__(self, endpoints, answers, size=2):
         self.now, self.answers, self.dns = 0.0, answers, [ONE]
-        self.log, self._events = [], []
+        self.log, self._events, self.probes = [], [], 0
         self.session = Session(pb.Join(job="job", world_size=size))
         self.reconnect = Reconnect(self.session, endpoints, self, random.Random(0).random)
         self.run(2)
@@ -62,12 +62,26 @@ class Network:
             self._events.append((self.reconnect.looked_up, name, self.dns, Answer()))
 
     def probe(self, target):
+        self.probes += 1
         if (answer := self.answers[target.address]) is not None:
             self._events.append((self.reconnect.probed, target, answer))
 
     @property
     def connected_to(self):
         return self.session.status.connected and self.serving
+
+
+@pytest.mark.parametrize(("size", "fewest", "most"), [(2, 20, 60), (98_304, 2, 8)])
+def test_a_large_job_asks_a_standby_rarely_and_finds_it_within_the_lease(size, fewest, most):
+    standby = Answer("it is standing by", "ours", standby=True)
+    network = Network([ONE, TWO], {ONE: ACTIVE, TWO: standby}, size)
+    network.answers[ONE], network.probes = REFUSED, 0
+    network.reset()
+    network.run(10)
+    assert fewest <= network.probes <= most
+    network.answers[TWO] = ACTIVE
+    network.run(5.1)
+    assert network.connected_to == TWO
 
 
 def test_after_a_reset_it_dials_the_last_address_and_looks_nothing_up():

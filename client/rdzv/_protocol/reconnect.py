@@ -12,13 +12,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from rdzv._protocol.status import Status
+from rdzv._protocol.status import DEFAULT_WELCOME, Status
 from rdzv_proto.address import Address, is_ip
 from rdzv_proto.text import listed
 from rdzv_proto.v1.types_pb2 import Error
 
 COMPARE_WITHIN = 1.0  # What an endpoint that does not answer may add to a join.
 _RETRY = (0.05, 0.5)  # The first and the longest pause. Several tries must fit into the grace.
+_PAUSE_A_RANK = 2e-4
 _LOOK_UP_AGAIN = (0.5, 5.0)
 _SERVED = 0.25  # A server that welcomes us and hangs up sooner has failed.
 _FOREIGN = "it runs on another state than this job, whose own server does not answer"
@@ -141,14 +142,27 @@ class Reconnect:
         self._dialled: Target | None = None
         self._dialled_at = self._compare_until = math.inf
         self._failed = self._dropped = False
-        # A large job keeps its server busy, and must not make that worse by searching.
-        self._slow = 0.25 + min(session.size / 500, 10.0)
+        self._lost_at = -math.inf  # When a stream that had served ended.
         self.relayed = False  # Set before the first stream, to dial RELAY.
         self._relays_target: Target | None = None
 
     @property
     def targets(self) -> list[Target]:
         return [Target(name, one) for name, found in self._addresses.items() for one in found]
+
+    @property
+    def _slow(self) -> float:
+        """A large job keeps its server busy, and must not make that worse by searching."""
+        return 0.25 + min(self._session.size / 500, 10.0)
+
+    def _pause(self, what: Target | Address | None, pause: float, now: float) -> float:
+        """Nor may it flood a standby. Only its dials must stay quick, while the grace runs."""
+        welcome = self._session.status.welcome or DEFAULT_WELCOME
+        grace = welcome.reconnect_grace
+        dials = what is None and (self.relayed or self._dropped or now < self._lost_at + grace)
+        if dials or isinstance(what, Address):
+            return pause
+        return max(pause, min(self._session.size * _PAUSE_A_RANK, welcome.lease_ttl / 3))
 
     @property
     def wanted(self) -> bool:
@@ -217,7 +231,7 @@ class Reconnect:
 
     def _back_off(self, what: Target | Address | None, now: float) -> None:
         retry = self._retries[what]
-        retry.at = now + retry.pause * (0.25 + 0.75 * self._random())
+        retry.at = now + self._pause(what, retry.pause, now) * (0.25 + 0.75 * self._random())
         retry.pause = min(2 * retry.pause, retry.longest)
 
     def _note(self, endpoint: Address, answer: Answer) -> None:
@@ -300,6 +314,7 @@ class Reconnect:
     def closed(self, answer: Answer, now: float) -> None:
         served = self._session.status.connected and now - self._dialled_at > _SERVED
         self._session.closed()
+        self._lost_at = now if served else self._lost_at
         self._back_off(None, now)
         if self._dialled is not None and not self._dropped:
             self._note(self._dialled.endpoint, answer)

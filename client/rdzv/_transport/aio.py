@@ -24,6 +24,7 @@ class AioDriver(Driver):
         self._loop = asyncio.get_running_loop()
         self._wake = asyncio.Event()
         self._stream: Any = None
+        self._probes: set[asyncio.Task[None]] = set()
 
     def dial(self, target: Target) -> None:
         self.reader = self._loop.create_task(self._read(target))
@@ -31,6 +32,16 @@ class AioDriver(Driver):
     def hang_up(self) -> None:
         if self._stream is not None:
             self._stream.cancel()
+
+    def probe(self, target: Target) -> None:
+        task = self._loop.create_task(self._probe(target))
+        self._probes.add(task)
+        task.add_done_callback(self._probes.discard)
+
+    def stop(self) -> None:
+        super().stop()
+        for task in self._probes:
+            task.cancel()
 
     def wake(self) -> None:
         self._wake.set()
@@ -42,14 +53,27 @@ class AioDriver(Driver):
         with contextlib.suppress(RuntimeError):  # The loop has been closed.
             self._loop.call_soon_threadsafe(action)
 
+    async def _explain(self, error: grpc.RpcError, target: Target) -> Answer:
+        if self._welcomed:  # It makes no handshake then.
+            return self._server.explain(error, target, True)
+        return await asyncio.to_thread(self._server.explain, error, target)
+
+    async def _probe(self, target: Target) -> None:
+        with self._guard():
+            try:
+                async with self._channel(target, grpc.aio) as own:
+                    answer = channel.answer_of(await self._server.ask(own))
+            except grpc.aio.AioRpcError as error:
+                answer = await self._explain(error, target)
+            self.step(self.reconnect.probed, target, answer)
+
     async def _read(self, target: Target) -> None:
         with self._guard():
             answer = Answer(channel.CLOSED)
             try:
                 await self._serve(target)
             except grpc.aio.AioRpcError as error:
-                explain = self._server.explain
-                answer = await asyncio.to_thread(explain, error, target, self._welcomed)
+                answer = await self._explain(error, target)
             except asyncio.CancelledError:  # That is how gRPC reports our own hang-up.
                 if self.reconnect.wanted:
                     raise

@@ -122,6 +122,11 @@ def options(endpoint: Address, timing: Timing) -> Options:
     ]
 
 
+def answer_of(info: InfoResponse) -> Answer:
+    trouble = "" if info.active else printable(info.reason, 1000) or STANDING_BY
+    return Answer(trouble, info.state_id, standby=not info.active)
+
+
 @dataclass(frozen=True)
 class Server:
     """Where the server is, and how to be let in."""
@@ -156,18 +161,17 @@ class Server:
             return api.insecure_channel(uri, options)
         return api.secure_channel(uri, grpc.ssl_channel_credentials(*self.tls.current()), options)
 
+    def ask(self, channel: Any) -> Any:
+        """Starts a probe. On a channel of `grpc.aio`, the result is to be awaited."""
+        call = channel.unary_unary(_INFO, response_deserializer=InfoResponse.FromString)
+        return call(b"", timeout=_PROBE_WITHIN, metadata=self.metadata())
+
     def probe(self, channel: grpc.Channel, target: Target, welcomed: bool = False) -> Answer:
         """Blocks until the server has answered, or the channel is closed."""
-        call: Any = channel.unary_unary(_INFO, response_deserializer=InfoResponse.FromString)
         try:
-            info = call(b"", timeout=_PROBE_WITHIN, metadata=self.metadata())
+            return answer_of(self.ask(channel))
         except grpc.RpcError as error:
             return self.explain(error, target, welcomed)
-        return Answer(
-            "" if info.active else printable(info.reason, 1000) or STANDING_BY,
-            info.state_id,
-            standby=not info.active,
-        )
 
     def explain(self, error: grpc.RpcError, target: Target, welcomed: bool = False) -> Answer:
         """Why a call has failed. It may block for a handshake.

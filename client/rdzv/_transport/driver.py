@@ -1,4 +1,4 @@
-"""What the two drivers share: the lock, the clock, and look-ups and probes on threads."""
+"""What the two drivers share: the lock, the clock, and look-ups on threads."""
 
 import abc
 import contextlib
@@ -33,13 +33,15 @@ class Driver(abc.ABC):
         self.reconnect = Reconnect(role.caller, role.server.endpoints, self, _random.random)
         self._on_news = on_news
         self._timer: Any = None
-        self._probes: set[grpc.Channel] = set()
 
     @abc.abstractmethod
     def dial(self, target: Target) -> None: ...
 
     @abc.abstractmethod
     def hang_up(self) -> None: ...
+
+    @abc.abstractmethod
+    def probe(self, target: Target) -> None: ...
 
     @abc.abstractmethod
     def wake(self) -> None:
@@ -100,21 +102,9 @@ class Driver(abc.ABC):
 
         self._spawn("rdzv-lookup", run)
 
-    def probe(self, target: Target) -> None:
-        def run() -> None:
-            with self._channel(target) as own:
-                self._probes.add(own)
-                answer = self._server.probe(own, target, self._welcomed)
-                self._probes.discard(own)
-            self._from_thread(lambda: self.step(self.reconnect.probed, target, answer))
-
-        self._spawn("rdzv-probe", run)
-
     def stop(self) -> None:
-        """Once the session is over. A thread that is inside gRPC at exit can hang or abort."""
+        """Once the session is over."""
         self.step()
-        for own in list(self._probes):
-            own.close()
 
     def _spawn(self, name: str, work: Callable[[], None]) -> threading.Thread:
         thread = threading.Thread(target=self._guard()(work), name=name, daemon=True)

@@ -16,6 +16,7 @@ import grpc
 from rdzv._protocol.reconnect import Answer, Target
 from rdzv._transport import channel
 from rdzv._transport.driver import Driver
+from rdzv._transport.roles import Role
 
 _STOP_WITHIN = 1.0
 
@@ -25,6 +26,10 @@ class ThreadDriver(Driver):
     _stream: Any = None
     _reader: threading.Thread | None = None
 
+    def __init__(self, role: Role, on_news: Callable[[], None]):
+        super().__init__(role, on_news)
+        self._probes: set[grpc.Channel] = set()
+
     def dial(self, target: Target) -> None:
         wakes = self._wakes = queue.SimpleQueue()
         self._reader = self._spawn("rdzv-connection", lambda: self._read(target, wakes))
@@ -33,12 +38,24 @@ class ThreadDriver(Driver):
         if self._stream is not None:
             self._stream.cancel()
 
+    def probe(self, target: Target) -> None:
+        def run() -> None:
+            with self._channel(target) as own:
+                self._probes.add(own)
+                answer = self._server.probe(own, target, self._welcomed)
+                self._probes.discard(own)
+            self.step(self.reconnect.probed, target, answer)
+
+        self._spawn("rdzv-probe", run)
+
     def wake(self) -> None:
         if (wakes := self._wakes) is not None:
             wakes.put(None)
 
     def stop(self) -> None:
         super().stop()
+        for own in list(self._probes):  # A thread that is inside gRPC at exit can hang or abort.
+            own.close()
         reader = self._reader
         if reader and reader.is_alive() and reader is not threading.current_thread():
             reader.join(_STOP_WITHIN)
