@@ -49,7 +49,7 @@ class Network:
         if answer is not None and answer.trouble:
             self._events.append((self.reconnect.closed, answer))
         elif answer is not None:
-            welcome = pb.Welcome(state_id=answer.state_id, lease_ttl=15)
+            welcome = pb.Welcome(state_id=answer.state_id, lease_ttl=15, reconnect_grace=3)
             message = pb.ServerMessage(welcome=welcome, sealed=pb.Sealed(generation=1))
             self._events.append((self.reconnect.received, message.SerializeToString()))
 
