@@ -18,7 +18,7 @@ import pytest
 from tests.support import children
 from tests.support.processes import ROOT, missing, program
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 USE = """
 import importlib.metadata, importlib.util, sys, rdzv, rdzv_torch

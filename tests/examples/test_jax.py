@@ -6,7 +6,7 @@ from rdzv_proto.v1.admin_pb2 import MemberStatus
 from tests.examples.inside import isolated
 from tests.support.processes import missing, until
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 CPU = {"JAX_PLATFORMS": "cpu", "TPU_SKIP_MDS_QUERY": 1}
 

@@ -8,7 +8,7 @@ import pytest
 from tests.examples.inside import isolated
 from tests.support.processes import ROOT, missing
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 PRELUDE = """
 import os, ray

@@ -98,7 +98,7 @@ def in_rig(monkeypatch):
     return lambda scenario: asyncio.run(run(scenario))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_100000_ranks_and_10000_past_jobs_give_bounded_answers_in_short_slices(in_rig, monkeypatch):
     async def scenario(rig):
         for number in range(10_000):

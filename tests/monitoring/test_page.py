@@ -6,7 +6,7 @@ from tests.support import namespaces, program
 from tests.support.processes import ROOT
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_page_in_chromium(processes):
     """Chromium calls outside addresses, so it and the servers that it visits get a namespace."""
     program("chromium")

@@ -73,6 +73,7 @@ def test_one_write_that_wakes_a_thousand_large_reads(raw):
     assert "--max-unread-bytes" in refused[0]
 
 
+@pytest.mark.long
 def test_waits_for_gigabytes_of_keys(raw):
     keys = pb.Keys(keys=[bytes(limits.KEY_BYTES)] * 1024)
     for _ in range(200):
