@@ -19,6 +19,10 @@ _TRIES = 3  # A relay may end between our finding its name taken and our connect
 _SERVE = "import sys; from rdzv_cli.relay import serve_detached; serve_detached(int(sys.argv[1]))"
 
 
+class _CannotRun(click.ClickException):
+    exit_code = 127  # As from a shell.
+
+
 def _name_of_launch() -> str:
     """The same for the tasks that one launcher starts on this host."""
     marks = ("SLURM_JOB_ID", "SLURM_STEP_ID", "PMIX_NAMESPACE")
@@ -45,7 +49,7 @@ def relay(name: str | None, command: tuple[str, ...]) -> None:
     from rdzv._config.settings import relay_name
 
     if command and not shutil.which(command[0]):
-        raise click.ClickException(f"Cannot run {quoted(command[0])}: there is no such program.")
+        raise _cannot_run(command[0])
     given = name or variables.read("RDZV_RELAY") or (_name_of_launch() if command else "default")
     try:
         name = relay_name(given.strip())
@@ -57,6 +61,15 @@ def relay(name: str | None, command: tuple[str, ...]) -> None:
         _serve_in_foreground(name)
     else:
         raise click.ClickException("Relays are off here: by RDZV_RELAY, or this is not Linux.")
+
+
+def _cannot_run(word: str) -> click.ClickException:
+    why = "there is no such program"
+    if os.path.isfile(word):
+        why = "it is no executable on the PATH. If it is a script, put `python` before it"
+    elif "=" in word:
+        why = "variables go before `rdzv relay`"
+    return _CannotRun(f"Cannot run {quoted(word)}: {why}.")
 
 
 def _run(name: str, command: tuple[str, ...]) -> None:

@@ -144,8 +144,10 @@ def _heading(job: JobStatus) -> Text:
     generation, name = job.generation, out.text(job.job, "bold")
     if not job.HasField("generation"):
         return name + (": not sealed yet" if job.gatherings else ": never sealed")
+    relayed = sum(member.relayed for member in job.members)
     facts = [
         out.count(generation.world_size, "rank"),
+        f"{relayed:,} through a relay" if relayed else "",
         f"sealed {out.ago(generation.sealed_unix, job.now_unix)}",
         f"run id {quoted(generation.run_id)}" if generation.run_id else "",
         f"{out.count(job.key_count, 'key')} ({size(job.key_bytes)})" if job.key_count else "",

@@ -176,7 +176,8 @@ class Engine:
         for callback in self.on_active:
             callback()
         self.settled.set()
-        holding = "which is new" if new else f"with {len(self.core.job_names())} jobs"
+        jobs = len(self.core.job_names())
+        holding = "which is new" if new else f"with {jobs} job{'s' * (jobs != 1)}"
         log.info("Active on state %s in %s, %s.", self.core.state_id, self.journal, holding)
         work = committer.run(self._dirty), self._watch(committer)
         tasks = [asyncio.create_task(each) for each in work]

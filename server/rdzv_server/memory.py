@@ -43,7 +43,8 @@ def available(root: Path = Path("/")) -> Memory:
 def log_total(total: int) -> None:
     have = available()
     text = (
-        f"Jobs may store {size(total)} in all. The memory is {size(have.bytes)}, by {have.source}."
+        f"Jobs may store {size(total)} in all, or less if the disk has no room for that. "
+        f"The memory is {size(have.bytes)}, by {have.source}."
     )
     if total > have.for_keys:
         log.warning("%s It can run out with --max-total-bytes over %s.", text, size(have.for_keys))

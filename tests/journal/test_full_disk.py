@@ -87,11 +87,14 @@ def stuck(server, disk, background):
     """A write for which neither the log nor a new copy of the state has room."""
     hog = server.join(0, 1, "hog")
     hog.set("key", bytes(8 * MIB))
-    until(lambda: (disk.outside / "state/journal.db").stat().st_size > 8 * MIB)
-    disk.fill()
-    held_up = background(hog.set, "key", b"x" * 8 * MIB)
-    server.child.expect("the disk is full")
-    return hog, held_up
+    for _ in range(10):  # A snapshot that was under way may give room back after the filling.
+        disk.fill()
+        held_up = background(hog.set, "key", b"x" * 8 * MIB)
+        until(lambda: held_up.done() or "Writes wait" in server.log)  # noqa: B023
+        if not held_up.done():
+            return hog, held_up
+        held_up.result()
+    pytest.fail("no write was held up")
 
 
 def test_past_the_reserve_writes_wait_and_nothing_is_lost(server, disk, stuck):

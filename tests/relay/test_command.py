@@ -4,6 +4,7 @@ import secrets
 import sys
 
 import psutil
+import pytest
 
 from tests.support import until
 from tests.support.stalls import connections
@@ -30,6 +31,8 @@ def test_tasks_share_a_relay_that_ends_with_the_last_of_them(server, processes):
         task.expect("joined")
         assert not connections(task.pid, server.endpoint)
     assert [member.process.pid for member in server.status().members] == [t.pid for t in tasks]
+    status = processes.run(*RELAY[:3], "status", "job", "-e", server.endpoint)
+    assert "2 ranks, 2 through a relay" in status.out
     port = int(server.endpoint.rpartition(":")[2])
     holders = [c.pid for c in psutil.net_connections("tcp") if c.raddr and c.raddr.port == port]
     (relay,) = (psutil.Process(pid) for pid in holders if pid)
@@ -53,9 +56,14 @@ def test_the_commands_own_flags_are_left_alone(processes):
     assert (child.wait(), child.out) == (0, "--name -h\n")
 
 
-def test_a_missing_program_is_named(processes):
-    child = processes.run(*RELAY, "pyhton", "train.py")
-    assert child.wait() == 1 and "'pyhton': there is no such program" in child.err
+@pytest.mark.parametrize(
+    ("word", "why"),
+    [("pyhton", "no such program"), ("train.py", "put `python` before"), ("RANK=0", "go before")],
+)
+def test_what_cannot_be_run_is_named(processes, tmp_path, word, why):
+    (tmp_path / "train.py").touch()
+    child = processes.run(*RELAY, word)
+    assert child.wait() == 127 and f"'{word}'" in child.err and why in child.err
 
 
 def test_a_second_relay_of_one_name_says_so(relay, processes):

@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from rdzv_proto.v1 import types_pb2 as rdzv__proto_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rdzv_proto/v1/admin.proto\x12\x07rdzv.v1\x1a\x19rdzv_proto/v1/types.proto\"\r\n\x0bInfoRequest\"Q\n\x0cInfoResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x10\n\x08state_id\x18\x02 \x01(\t\x12\x0e\n\x06\x61\x63tive\x18\x03 \x01(\x08\x12\x0e\n\x06reason\x18\x04 \x01(\t\"\x11\n\x0fListJobsRequest\"5\n\x10ListJobsResponse\x12!\n\x04jobs\x18\x01 \x03(\x0b\x32\x13.rdzv.v1.JobSummary\"\xa3\x01\n\nJobSummary\x12\x0b\n\x03job\x18\x01 \x01(\t\x12.\n\ngeneration\x18\x02 \x01(\x0b\x32\x1a.rdzv.v1.GenerationSummary\x12\x0f\n\x07joiners\x18\x03 \x01(\r\x12\x11\n\tconnected\x18\x04 \x01(\r\x12#\n\x08unsealed\x18\x05 \x01(\x0b\x32\x11.rdzv.v1.Unsealed\x12\x0f\n\x07trouble\x18\x06 \x01(\t\"-\n\nJobRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x04\"\xba\x03\n\tJobStatus\x12\x0b\n\x03job\x18\x01 \x01(\t\x12.\n\ngeneration\x18\x02 \x01(\x0b\x32\x1a.rdzv.v1.GenerationSummary\x12&\n\x07members\x18\x03 \x03(\x0b\x32\x15.rdzv.v1.MemberStatus\x12,\n\ngatherings\x18\x04 \x03(\x0b\x32\x18.rdzv.v1.GatheringStatus\x12+\n\x07history\x18\x05 \x03(\x0b\x32\x1a.rdzv.v1.GenerationSummary\x12\x11\n\tkey_count\x18\x06 \x01(\x04\x12\x11\n\tkey_bytes\x18\x07 \x01(\x04\x12\"\n\x05locks\x18\x08 \x03(\x0b\x32\x13.rdzv.v1.LockStatus\x12\x11\n\tlease_ttl\x18\t \x01(\x01\x12\x10\n\x08now_unix\x18\n \x01(\x01\x12#\n\x08unsealed\x18\x0b \x03(\x0b\x32\x11.rdzv.v1.Unsealed\x12!\n\x05spent\x18\x0c \x01(\x0b\x32\x12.rdzv.v1.TimeSpent\x12\x1a\n\x12watched_since_unix\x18\r \x01(\x01\x12\x1a\n\x12heartbeat_interval\x18\x0e \x01(\x01\"\xff\x02\n\x0cMemberStatus\x12\x0c\n\x04rank\x18\x01 \x01(\r\x12!\n\x07process\x18\x02 \x01(\x0b\x32\x10.rdzv.v1.Process\x12*\n\x05state\x18\x03 \x01(\x0e\x32\x1b.rdzv.v1.MemberStatus.State\x12\x12\n\nsilent_for\x18\x04 \x01(\x01\x12#\n\x08progress\x18\x05 \x01(\x0b\x32\x11.rdzv.v1.Progress\x12\x13\n\x0bunmoved_for\x18\x06 \x01(\x01\x12\"\n\x05waits\x18\x07 \x03(\x0b\x32\x13.rdzv.v1.WaitStatus\x12\x1d\n\x05\x63\x61use\x18\x08 \x01(\x0b\x32\x0e.rdzv.v1.Cause\x12\x0c\n\x04\x62usy\x18\t \x01(\x08\x12\x0f\n\x07\x63ut_off\x18\n \x01(\x08\x12\x0c\n\x04\x64one\x18\x0b \x01(\x08\"T\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\t\n\x05\x41LIVE\x10\x01\x12\x0b\n\x07STALLED\x10\x02\x12\x08\n\x04\x41WAY\x10\x03\x12\x08\n\x04LEFT\x10\x04\x12\x08\n\x04\x44\x45\x41\x44\x10\x05\"E\n\nWaitStatus\x12\x0c\n\x04\x63\x61ll\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\x0c\x12\x0b\n\x03\x61ge\x18\x03 \x01(\x01\x12\x0f\n\x07polling\x18\x04 \x01(\x08\"\xa6\x02\n\x0fGatheringStatus\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x12\n\nworld_size\x18\x02 \x01(\r\x12!\n\x07\x65lastic\x18\x03 \x01(\x0b\x32\x10.rdzv.v1.Elastic\x12\x30\n\x07joiners\x18\x04 \x03(\x0b\x32\x1f.rdzv.v1.GatheringStatus.Joiner\x12\x0b\n\x03\x61ge\x18\x05 \x01(\x01\x12\x0e\n\x06reason\x18\x06 \x01(\t\x12\x0e\n\x06launch\x18\x07 \x01(\t\x12\x16\n\tmerges_in\x18\x08 \x01(\x01H\x00\x88\x01\x01\x1aG\n\x06Joiner\x12\x11\n\x04rank\x18\x01 \x01(\rH\x00\x88\x01\x01\x12!\n\x07process\x18\x02 \x01(\x0b\x32\x10.rdzv.v1.ProcessB\x07\n\x05_rankB\x0c\n\n_merges_in\"I\n\nLockStatus\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0e\n\x06holder\x18\x03 \x01(\r\x12\x0f\n\x07waiting\x18\x04 \x03(\r\"=\n\x0fListKeysRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0e\n\x06prefix\x18\x02 \x01(\x0c\x12\r\n\x05limit\x18\x03 \x01(\r\"\xab\x01\n\x10ListKeysResponse\x12\x12\n\ngeneration\x18\x01 \x01(\x04\x12\x30\n\x07\x65ntries\x18\x02 \x03(\x0b\x32\x1f.rdzv.v1.ListKeysResponse.Entry\x12\r\n\x05total\x18\x03 \x01(\x04\x1a\x42\n\x05\x45ntry\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0f\n\x07preview\x18\x03 \x01(\x0c\x12\r\n\x05queue\x18\x04 \x01(\x08\"\"\n\x10ListHostsRequest\x12\x0e\n\x06within\x18\x01 \x01(\x01\"E\n\x11ListHostsResponse\x12\"\n\x05hosts\x18\x01 \x03(\x0b\x32\x13.rdzv.v1.HostRecord\x12\x0c\n\x04more\x18\x02 \x01(\r\"\x9a\x02\n\nHostRecord\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x12\n\nslurm_node\x18\x02 \x01(\t\x12\x0e\n\x06\x66\x61ults\x18\x03 \x01(\r\x12\x0c\n\x04slow\x18\x04 \x01(\r\x12\x0c\n\x04lost\x18\x05 \x01(\x01\x12\x0e\n\x06others\x18\x06 \x01(\r\x12\x0c\n\x04jobs\x18\x07 \x01(\r\x12/\n\tincidents\x18\x08 \x03(\x0b\x32\x1c.rdzv.v1.HostRecord.Incident\x12\x1e\n\x06\x64rains\x18\t \x03(\x0b\x32\x0e.rdzv.v1.Drain\x1aO\n\x08Incident\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x04\x12\x11\n\ttime_unix\x18\x03 \x01(\x01\x12\x0f\n\x07summary\x18\x04 \x01(\t\">\n\x0eStopJobRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07timeout\x18\x03 \x01(\x01\"h\n\x0fStopJobResponse\x12\x12\n\ngeneration\x18\x01 \x01(\x04\x12\x1b\n\x04stop\x18\x02 \x01(\x0b\x32\r.rdzv.v1.Stop\x12\x13\n\x0bnot_polling\x18\x03 \x01(\r\x12\x0f\n\x07joiners\x18\x04 \x01(\r\"B\n\x10\x44rainHostRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x10\n\x08\x64uration\x18\x02 \x01(\x01\x12\x0e\n\x06reason\x18\x03 \x01(\t\"\x90\x01\n\x11\x44rainHostResponse\x12\x1e\n\x06\x64rains\x18\x01 \x03(\x0b\x32\x0e.rdzv.v1.Drain\x12\x12\n\nregrouping\x18\x02 \x03(\t\x12\x10\n\x08stopping\x18\x03 \x03(\t\x12\x13\n\x0bnot_polling\x18\x04 \x03(\t\x12\x0f\n\x07waiting\x18\x05 \x03(\t\x12\x0f\n\x07staying\x18\x06 \x03(\t\"+\n\x0c\x41\x62ortRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\"4\n\rAbortResponse\x12\x12\n\ngeneration\x18\x01 \x01(\x04\x12\x0f\n\x07joiners\x18\x02 \x01(\r2\xef\x03\n\x05\x41\x64min\x12\x33\n\x04Info\x12\x14.rdzv.v1.InfoRequest\x1a\x15.rdzv.v1.InfoResponse\x12?\n\x08ListJobs\x12\x18.rdzv.v1.ListJobsRequest\x1a\x19.rdzv.v1.ListJobsResponse\x12\x31\n\x06GetJob\x12\x13.rdzv.v1.JobRequest\x1a\x12.rdzv.v1.JobStatus\x12?\n\x08ListKeys\x12\x18.rdzv.v1.ListKeysRequest\x1a\x19.rdzv.v1.ListKeysResponse\x12\x36\n\x05\x41\x62ort\x12\x15.rdzv.v1.AbortRequest\x1a\x16.rdzv.v1.AbortResponse\x12\x42\n\tListHosts\x12\x19.rdzv.v1.ListHostsRequest\x1a\x1a.rdzv.v1.ListHostsResponse\x12<\n\x07StopJob\x12\x17.rdzv.v1.StopJobRequest\x1a\x18.rdzv.v1.StopJobResponse\x12\x42\n\tDrainHost\x12\x19.rdzv.v1.DrainHostRequest\x1a\x1a.rdzv.v1.DrainHostResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rdzv_proto/v1/admin.proto\x12\x07rdzv.v1\x1a\x19rdzv_proto/v1/types.proto\"\r\n\x0bInfoRequest\"Q\n\x0cInfoResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x10\n\x08state_id\x18\x02 \x01(\t\x12\x0e\n\x06\x61\x63tive\x18\x03 \x01(\x08\x12\x0e\n\x06reason\x18\x04 \x01(\t\"\x11\n\x0fListJobsRequest\"5\n\x10ListJobsResponse\x12!\n\x04jobs\x18\x01 \x03(\x0b\x32\x13.rdzv.v1.JobSummary\"\xa3\x01\n\nJobSummary\x12\x0b\n\x03job\x18\x01 \x01(\t\x12.\n\ngeneration\x18\x02 \x01(\x0b\x32\x1a.rdzv.v1.GenerationSummary\x12\x0f\n\x07joiners\x18\x03 \x01(\r\x12\x11\n\tconnected\x18\x04 \x01(\r\x12#\n\x08unsealed\x18\x05 \x01(\x0b\x32\x11.rdzv.v1.Unsealed\x12\x0f\n\x07trouble\x18\x06 \x01(\t\"-\n\nJobRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x04\"\xba\x03\n\tJobStatus\x12\x0b\n\x03job\x18\x01 \x01(\t\x12.\n\ngeneration\x18\x02 \x01(\x0b\x32\x1a.rdzv.v1.GenerationSummary\x12&\n\x07members\x18\x03 \x03(\x0b\x32\x15.rdzv.v1.MemberStatus\x12,\n\ngatherings\x18\x04 \x03(\x0b\x32\x18.rdzv.v1.GatheringStatus\x12+\n\x07history\x18\x05 \x03(\x0b\x32\x1a.rdzv.v1.GenerationSummary\x12\x11\n\tkey_count\x18\x06 \x01(\x04\x12\x11\n\tkey_bytes\x18\x07 \x01(\x04\x12\"\n\x05locks\x18\x08 \x03(\x0b\x32\x13.rdzv.v1.LockStatus\x12\x11\n\tlease_ttl\x18\t \x01(\x01\x12\x10\n\x08now_unix\x18\n \x01(\x01\x12#\n\x08unsealed\x18\x0b \x03(\x0b\x32\x11.rdzv.v1.Unsealed\x12!\n\x05spent\x18\x0c \x01(\x0b\x32\x12.rdzv.v1.TimeSpent\x12\x1a\n\x12watched_since_unix\x18\r \x01(\x01\x12\x1a\n\x12heartbeat_interval\x18\x0e \x01(\x01\"\x90\x03\n\x0cMemberStatus\x12\x0c\n\x04rank\x18\x01 \x01(\r\x12!\n\x07process\x18\x02 \x01(\x0b\x32\x10.rdzv.v1.Process\x12*\n\x05state\x18\x03 \x01(\x0e\x32\x1b.rdzv.v1.MemberStatus.State\x12\x12\n\nsilent_for\x18\x04 \x01(\x01\x12#\n\x08progress\x18\x05 \x01(\x0b\x32\x11.rdzv.v1.Progress\x12\x13\n\x0bunmoved_for\x18\x06 \x01(\x01\x12\"\n\x05waits\x18\x07 \x03(\x0b\x32\x13.rdzv.v1.WaitStatus\x12\x1d\n\x05\x63\x61use\x18\x08 \x01(\x0b\x32\x0e.rdzv.v1.Cause\x12\x0c\n\x04\x62usy\x18\t \x01(\x08\x12\x0f\n\x07\x63ut_off\x18\n \x01(\x08\x12\x0c\n\x04\x64one\x18\x0b \x01(\x08\x12\x0f\n\x07relayed\x18\x0c \x01(\x08\"T\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\t\n\x05\x41LIVE\x10\x01\x12\x0b\n\x07STALLED\x10\x02\x12\x08\n\x04\x41WAY\x10\x03\x12\x08\n\x04LEFT\x10\x04\x12\x08\n\x04\x44\x45\x41\x44\x10\x05\"E\n\nWaitStatus\x12\x0c\n\x04\x63\x61ll\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\x0c\x12\x0b\n\x03\x61ge\x18\x03 \x01(\x01\x12\x0f\n\x07polling\x18\x04 \x01(\x08\"\xa6\x02\n\x0fGatheringStatus\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x12\n\nworld_size\x18\x02 \x01(\r\x12!\n\x07\x65lastic\x18\x03 \x01(\x0b\x32\x10.rdzv.v1.Elastic\x12\x30\n\x07joiners\x18\x04 \x03(\x0b\x32\x1f.rdzv.v1.GatheringStatus.Joiner\x12\x0b\n\x03\x61ge\x18\x05 \x01(\x01\x12\x0e\n\x06reason\x18\x06 \x01(\t\x12\x0e\n\x06launch\x18\x07 \x01(\t\x12\x16\n\tmerges_in\x18\x08 \x01(\x01H\x00\x88\x01\x01\x1aG\n\x06Joiner\x12\x11\n\x04rank\x18\x01 \x01(\rH\x00\x88\x01\x01\x12!\n\x07process\x18\x02 \x01(\x0b\x32\x10.rdzv.v1.ProcessB\x07\n\x05_rankB\x0c\n\n_merges_in\"I\n\nLockStatus\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0e\n\x06holder\x18\x03 \x01(\r\x12\x0f\n\x07waiting\x18\x04 \x03(\r\"=\n\x0fListKeysRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0e\n\x06prefix\x18\x02 \x01(\x0c\x12\r\n\x05limit\x18\x03 \x01(\r\"\xab\x01\n\x10ListKeysResponse\x12\x12\n\ngeneration\x18\x01 \x01(\x04\x12\x30\n\x07\x65ntries\x18\x02 \x03(\x0b\x32\x1f.rdzv.v1.ListKeysResponse.Entry\x12\r\n\x05total\x18\x03 \x01(\x04\x1a\x42\n\x05\x45ntry\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0f\n\x07preview\x18\x03 \x01(\x0c\x12\r\n\x05queue\x18\x04 \x01(\x08\"\"\n\x10ListHostsRequest\x12\x0e\n\x06within\x18\x01 \x01(\x01\"E\n\x11ListHostsResponse\x12\"\n\x05hosts\x18\x01 \x03(\x0b\x32\x13.rdzv.v1.HostRecord\x12\x0c\n\x04more\x18\x02 \x01(\r\"\x9a\x02\n\nHostRecord\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x12\n\nslurm_node\x18\x02 \x01(\t\x12\x0e\n\x06\x66\x61ults\x18\x03 \x01(\r\x12\x0c\n\x04slow\x18\x04 \x01(\r\x12\x0c\n\x04lost\x18\x05 \x01(\x01\x12\x0e\n\x06others\x18\x06 \x01(\r\x12\x0c\n\x04jobs\x18\x07 \x01(\r\x12/\n\tincidents\x18\x08 \x03(\x0b\x32\x1c.rdzv.v1.HostRecord.Incident\x12\x1e\n\x06\x64rains\x18\t \x03(\x0b\x32\x0e.rdzv.v1.Drain\x1aO\n\x08Incident\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x04\x12\x11\n\ttime_unix\x18\x03 \x01(\x01\x12\x0f\n\x07summary\x18\x04 \x01(\t\">\n\x0eStopJobRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07timeout\x18\x03 \x01(\x01\"h\n\x0fStopJobResponse\x12\x12\n\ngeneration\x18\x01 \x01(\x04\x12\x1b\n\x04stop\x18\x02 \x01(\x0b\x32\r.rdzv.v1.Stop\x12\x13\n\x0bnot_polling\x18\x03 \x01(\r\x12\x0f\n\x07joiners\x18\x04 \x01(\r\"B\n\x10\x44rainHostRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x10\n\x08\x64uration\x18\x02 \x01(\x01\x12\x0e\n\x06reason\x18\x03 \x01(\t\"\x90\x01\n\x11\x44rainHostResponse\x12\x1e\n\x06\x64rains\x18\x01 \x03(\x0b\x32\x0e.rdzv.v1.Drain\x12\x12\n\nregrouping\x18\x02 \x03(\t\x12\x10\n\x08stopping\x18\x03 \x03(\t\x12\x13\n\x0bnot_polling\x18\x04 \x03(\t\x12\x0f\n\x07waiting\x18\x05 \x03(\t\x12\x0f\n\x07staying\x18\x06 \x03(\t\"+\n\x0c\x41\x62ortRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\"4\n\rAbortResponse\x12\x12\n\ngeneration\x18\x01 \x01(\x04\x12\x0f\n\x07joiners\x18\x02 \x01(\r2\xef\x03\n\x05\x41\x64min\x12\x33\n\x04Info\x12\x14.rdzv.v1.InfoRequest\x1a\x15.rdzv.v1.InfoResponse\x12?\n\x08ListJobs\x12\x18.rdzv.v1.ListJobsRequest\x1a\x19.rdzv.v1.ListJobsResponse\x12\x31\n\x06GetJob\x12\x13.rdzv.v1.JobRequest\x1a\x12.rdzv.v1.JobStatus\x12?\n\x08ListKeys\x12\x18.rdzv.v1.ListKeysRequest\x1a\x19.rdzv.v1.ListKeysResponse\x12\x36\n\x05\x41\x62ort\x12\x15.rdzv.v1.AbortRequest\x1a\x16.rdzv.v1.AbortResponse\x12\x42\n\tListHosts\x12\x19.rdzv.v1.ListHostsRequest\x1a\x1a.rdzv.v1.ListHostsResponse\x12<\n\x07StopJob\x12\x17.rdzv.v1.StopJobRequest\x1a\x18.rdzv.v1.StopJobResponse\x12\x42\n\tDrainHost\x12\x19.rdzv.v1.DrainHostRequest\x1a\x1a.rdzv.v1.DrainHostResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,43 +37,43 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_JOBSTATUS']._serialized_start=451
   _globals['_JOBSTATUS']._serialized_end=893
   _globals['_MEMBERSTATUS']._serialized_start=896
-  _globals['_MEMBERSTATUS']._serialized_end=1279
-  _globals['_MEMBERSTATUS_STATE']._serialized_start=1195
-  _globals['_MEMBERSTATUS_STATE']._serialized_end=1279
-  _globals['_WAITSTATUS']._serialized_start=1281
-  _globals['_WAITSTATUS']._serialized_end=1350
-  _globals['_GATHERINGSTATUS']._serialized_start=1353
-  _globals['_GATHERINGSTATUS']._serialized_end=1647
-  _globals['_GATHERINGSTATUS_JOINER']._serialized_start=1562
-  _globals['_GATHERINGSTATUS_JOINER']._serialized_end=1633
-  _globals['_LOCKSTATUS']._serialized_start=1649
-  _globals['_LOCKSTATUS']._serialized_end=1722
-  _globals['_LISTKEYSREQUEST']._serialized_start=1724
-  _globals['_LISTKEYSREQUEST']._serialized_end=1785
-  _globals['_LISTKEYSRESPONSE']._serialized_start=1788
-  _globals['_LISTKEYSRESPONSE']._serialized_end=1959
-  _globals['_LISTKEYSRESPONSE_ENTRY']._serialized_start=1893
-  _globals['_LISTKEYSRESPONSE_ENTRY']._serialized_end=1959
-  _globals['_LISTHOSTSREQUEST']._serialized_start=1961
-  _globals['_LISTHOSTSREQUEST']._serialized_end=1995
-  _globals['_LISTHOSTSRESPONSE']._serialized_start=1997
-  _globals['_LISTHOSTSRESPONSE']._serialized_end=2066
-  _globals['_HOSTRECORD']._serialized_start=2069
-  _globals['_HOSTRECORD']._serialized_end=2351
-  _globals['_HOSTRECORD_INCIDENT']._serialized_start=2272
-  _globals['_HOSTRECORD_INCIDENT']._serialized_end=2351
-  _globals['_STOPJOBREQUEST']._serialized_start=2353
-  _globals['_STOPJOBREQUEST']._serialized_end=2415
-  _globals['_STOPJOBRESPONSE']._serialized_start=2417
-  _globals['_STOPJOBRESPONSE']._serialized_end=2521
-  _globals['_DRAINHOSTREQUEST']._serialized_start=2523
-  _globals['_DRAINHOSTREQUEST']._serialized_end=2589
-  _globals['_DRAINHOSTRESPONSE']._serialized_start=2592
-  _globals['_DRAINHOSTRESPONSE']._serialized_end=2736
-  _globals['_ABORTREQUEST']._serialized_start=2738
-  _globals['_ABORTREQUEST']._serialized_end=2781
-  _globals['_ABORTRESPONSE']._serialized_start=2783
-  _globals['_ABORTRESPONSE']._serialized_end=2835
-  _globals['_ADMIN']._serialized_start=2838
-  _globals['_ADMIN']._serialized_end=3333
+  _globals['_MEMBERSTATUS']._serialized_end=1296
+  _globals['_MEMBERSTATUS_STATE']._serialized_start=1212
+  _globals['_MEMBERSTATUS_STATE']._serialized_end=1296
+  _globals['_WAITSTATUS']._serialized_start=1298
+  _globals['_WAITSTATUS']._serialized_end=1367
+  _globals['_GATHERINGSTATUS']._serialized_start=1370
+  _globals['_GATHERINGSTATUS']._serialized_end=1664
+  _globals['_GATHERINGSTATUS_JOINER']._serialized_start=1579
+  _globals['_GATHERINGSTATUS_JOINER']._serialized_end=1650
+  _globals['_LOCKSTATUS']._serialized_start=1666
+  _globals['_LOCKSTATUS']._serialized_end=1739
+  _globals['_LISTKEYSREQUEST']._serialized_start=1741
+  _globals['_LISTKEYSREQUEST']._serialized_end=1802
+  _globals['_LISTKEYSRESPONSE']._serialized_start=1805
+  _globals['_LISTKEYSRESPONSE']._serialized_end=1976
+  _globals['_LISTKEYSRESPONSE_ENTRY']._serialized_start=1910
+  _globals['_LISTKEYSRESPONSE_ENTRY']._serialized_end=1976
+  _globals['_LISTHOSTSREQUEST']._serialized_start=1978
+  _globals['_LISTHOSTSREQUEST']._serialized_end=2012
+  _globals['_LISTHOSTSRESPONSE']._serialized_start=2014
+  _globals['_LISTHOSTSRESPONSE']._serialized_end=2083
+  _globals['_HOSTRECORD']._serialized_start=2086
+  _globals['_HOSTRECORD']._serialized_end=2368
+  _globals['_HOSTRECORD_INCIDENT']._serialized_start=2289
+  _globals['_HOSTRECORD_INCIDENT']._serialized_end=2368
+  _globals['_STOPJOBREQUEST']._serialized_start=2370
+  _globals['_STOPJOBREQUEST']._serialized_end=2432
+  _globals['_STOPJOBRESPONSE']._serialized_start=2434
+  _globals['_STOPJOBRESPONSE']._serialized_end=2538
+  _globals['_DRAINHOSTREQUEST']._serialized_start=2540
+  _globals['_DRAINHOSTREQUEST']._serialized_end=2606
+  _globals['_DRAINHOSTRESPONSE']._serialized_start=2609
+  _globals['_DRAINHOSTRESPONSE']._serialized_end=2753
+  _globals['_ABORTREQUEST']._serialized_start=2755
+  _globals['_ABORTREQUEST']._serialized_end=2798
+  _globals['_ABORTRESPONSE']._serialized_start=2800
+  _globals['_ABORTRESPONSE']._serialized_end=2852
+  _globals['_ADMIN']._serialized_start=2855
+  _globals['_ADMIN']._serialized_end=3350
 # @@protoc_insertion_point(module_scope)

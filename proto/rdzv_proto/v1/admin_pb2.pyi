@@ -90,7 +90,7 @@ class JobStatus(_message.Message):
     def __init__(self, job: _Optional[str] = ..., generation: _Optional[_Union[_types_pb2.GenerationSummary, _Mapping]] = ..., members: _Optional[_Iterable[_Union[MemberStatus, _Mapping]]] = ..., gatherings: _Optional[_Iterable[_Union[GatheringStatus, _Mapping]]] = ..., history: _Optional[_Iterable[_Union[_types_pb2.GenerationSummary, _Mapping]]] = ..., key_count: _Optional[int] = ..., key_bytes: _Optional[int] = ..., locks: _Optional[_Iterable[_Union[LockStatus, _Mapping]]] = ..., lease_ttl: _Optional[float] = ..., now_unix: _Optional[float] = ..., unsealed: _Optional[_Iterable[_Union[_types_pb2.Unsealed, _Mapping]]] = ..., spent: _Optional[_Union[_types_pb2.TimeSpent, _Mapping]] = ..., watched_since_unix: _Optional[float] = ..., heartbeat_interval: _Optional[float] = ...) -> None: ...
 
 class MemberStatus(_message.Message):
-    __slots__ = ("rank", "process", "state", "silent_for", "progress", "unmoved_for", "waits", "cause", "busy", "cut_off", "done")
+    __slots__ = ("rank", "process", "state", "silent_for", "progress", "unmoved_for", "waits", "cause", "busy", "cut_off", "done", "relayed")
     class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATE_UNSPECIFIED: _ClassVar[MemberStatus.State]
@@ -116,6 +116,7 @@ class MemberStatus(_message.Message):
     BUSY_FIELD_NUMBER: _ClassVar[int]
     CUT_OFF_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
+    RELAYED_FIELD_NUMBER: _ClassVar[int]
     rank: int
     process: _types_pb2.Process
     state: MemberStatus.State
@@ -127,7 +128,8 @@ class MemberStatus(_message.Message):
     busy: bool
     cut_off: bool
     done: bool
-    def __init__(self, rank: _Optional[int] = ..., process: _Optional[_Union[_types_pb2.Process, _Mapping]] = ..., state: _Optional[_Union[MemberStatus.State, str]] = ..., silent_for: _Optional[float] = ..., progress: _Optional[_Union[_types_pb2.Progress, _Mapping]] = ..., unmoved_for: _Optional[float] = ..., waits: _Optional[_Iterable[_Union[WaitStatus, _Mapping]]] = ..., cause: _Optional[_Union[_types_pb2.Cause, _Mapping]] = ..., busy: bool = ..., cut_off: bool = ..., done: bool = ...) -> None: ...
+    relayed: bool
+    def __init__(self, rank: _Optional[int] = ..., process: _Optional[_Union[_types_pb2.Process, _Mapping]] = ..., state: _Optional[_Union[MemberStatus.State, str]] = ..., silent_for: _Optional[float] = ..., progress: _Optional[_Union[_types_pb2.Progress, _Mapping]] = ..., unmoved_for: _Optional[float] = ..., waits: _Optional[_Iterable[_Union[WaitStatus, _Mapping]]] = ..., cause: _Optional[_Union[_types_pb2.Cause, _Mapping]] = ..., busy: bool = ..., cut_off: bool = ..., done: bool = ..., relayed: bool = ...) -> None: ...
 
 class WaitStatus(_message.Message):
     __slots__ = ("call", "key", "age", "polling")

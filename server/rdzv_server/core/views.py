@@ -67,6 +67,7 @@ class MembersView:
             busy=member.busy,
             cut_off=member.generation.leases.cut_off(member),
             done=member.done,
+            relayed=member.link is not None and member.link.relayed,
         )
         death, _ = member.generation.presumed.get(member, (member.death, None))
         death = death or (member.generation.summary.cause if member.vanished else None)

@@ -60,8 +60,8 @@ def _not_failed(status: JobStatus, ranks: list[Rank]) -> Finding:
         silent = min((rank.silent_for for rank in ranks if rank.present), default=0.0)
         heard = _ago(status, generation.ended_unix or status.now_unix - silent)
         text = (
-            f"{name} is lost: its last rank was heard {heard}. They were all killed, or cannot "
-            "reach the server, and rdzv cannot tell which."
+            f"{name} is lost: its last rank was heard {heard}. They were all killed or frozen, or "
+            "cannot reach the server, and rdzv cannot tell which."
         )
         advice = "If they are alive, they go on when they are back. It is in no rerun's way."
         return Finding(Diagnosis.LOST, text, for_now=[advice] * bool(ranks))

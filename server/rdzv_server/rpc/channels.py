@@ -53,7 +53,7 @@ class Channel:
     owner: "Channels"
     number: int
     token: str | None  # Until its first message has been checked.
-    link: Link = field(default_factory=Link)
+    link: Link = field(default_factory=lambda: Link(relayed=True))
     pieces: list[bytes] | None = None  # Of a message that is not complete.
     waiting: int = 0  # The cost of the frames that wait for their turn.
     handled: int = 0  # The cost of those that have had it, and have no credit yet.

@@ -62,6 +62,7 @@ class Terms(NamedTuple):
 class Link:
     """One stream. Code outside the core reads `ready`, `unread`, `paused`, `open` and `done`."""
 
+    relayed: bool = False  # For display.
     state: LinkState = NEW
     ready: list[bytes] = field(default_factory=list)  # Pieces of the next message.
     unread: int = 0  # Bytes that are held, ready or being written.

@@ -75,7 +75,12 @@ def _check_total(ctx: Context, member: Member, wanted: int) -> None:
     where, others = phrases.where(member.generation), usage.total - usage.by_job.get(name, 0)
     whole, remedy = _total(ctx, limit)
     left = size(max(int(allowance), 0))
-    remedy = f"Delete keys that are no longer needed, or {remedy}."
+    if others > wanted:
+        remedy = (
+            f"Ask the server's operator, whose log names the largest job, to end it or to {remedy}."
+        )
+    else:
+        remedy = f"Delete keys that are no longer needed, or {remedy}."
     why = f"{whole}, and other jobs hold {size(others)}. {remedy}"
     if wanted > allowance:
         text = f"This write would take {where}, past the {left} that it can have. {why}"
@@ -171,6 +176,9 @@ def _server_warning(ctx: Context, limit: str) -> str:
             "Raise --max-world-size before it grows."
         )
     by_job, (whole, remedy) = ctx.usage.by_job, _total(ctx, limit)
+    if limit == "disk" and ctx.usage.total < _DISK_SLACK:
+        full = "The disk of the server's --state is nearly full, and not with keys."
+        return f"{full} {whole}. Free some space there."
     if not ctx.usage.total:
         return f"{whole}. To store more, {remedy}."
     largest = max(by_job, key=by_job.__getitem__)
