@@ -27,6 +27,7 @@ from rdzv_proto.v1.types_pb2 import Process
 RANKS = 8  # On a node.
 _DUMP_KEY = b"exception_dump"
 _NCCL_ID = bytes(128)
+_BEAT = frames.frame(frames.BEAT)
 _BROADCAST, _BARRIER = pb.Meet.BROADCAST, pb.Meet.BARRIER
 
 
@@ -141,7 +142,11 @@ class _Rank:
     # What a relay's uplink calls.
 
     def send(self, data):
-        self.crowd.loop.call_soon(self.received, data)
+        if data != _BEAT:
+            self.crowd.loop.call_soon(self.received, data)
+        elif self.session.status.sealed:
+            self.session.prompt()
+            self.flush()
 
     def resume_reading(self):
         pass

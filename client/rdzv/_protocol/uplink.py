@@ -101,6 +101,10 @@ class Uplink:
         return min(1.0, self.welcome.heartbeat_interval / 4)
 
     @property
+    def _beat_interval(self) -> float:
+        return self.welcome.heartbeat_interval - self.tick_interval / 2
+
+    @property
     def news(self) -> object:
         return None
 
@@ -197,7 +201,7 @@ class Uplink:
 
     def tick(self, now: float) -> None:
         if beat := now >= self._beat_at:
-            self._beat_at = now + 0.9 * self.welcome.heartbeat_interval - self.tick_interval / 2
+            self._beat_at = now + self._beat_interval
         for channel in self.channels:
             # Until it has its own Welcome, a member does not know how long to wait.
             if (beat or not channel.answered) and not (channel.ended or channel.connection.blocked):
@@ -249,7 +253,7 @@ class Uplink:
         bundle = pb.Bundle.FromString(data)
         self._heard, self._pinged = now, math.inf
         if not self.status.connected:
-            self._on_contact(bundle)
+            self._on_contact(bundle, now)
         arrived = bundle.frames[:]
         for frame in arrived:
             channel = self._numbered.get(frame.channel)
@@ -271,7 +275,7 @@ class Uplink:
             if frame.close:
                 self._on_close(channel)
 
-    def _on_contact(self, bundle: pb.Bundle) -> None:
+    def _on_contact(self, bundle: pb.Bundle, now: float) -> None:
         if not bundle.HasField("welcome"):
             self.update(connected=True)
             return
@@ -280,6 +284,7 @@ class Uplink:
         self._up = self._urgent = not self.outdated
         # As for a sealed member, a server of another state is now passed over.
         self.update(welcome=welcome, connected=True, sealed=Sealed())
+        self._beat_at = now + self._beat_interval
         for channel in self.channels if self._up else ():
             self._tell_route(channel)
 

@@ -5,6 +5,7 @@ What is submitted in one turn of the loop, or while a message is being written, 
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -102,6 +103,9 @@ class AioDriver(Driver):
                 now = time.monotonic()
                 if (data := session.outgoing(now)) is not None:
                     await stream.write(data)
+                    continue
+                if session.heartbeat_due == math.inf:
+                    await self._wake.wait()
                     continue
                 timer = self._loop.call_later(min(session.heartbeat_due - now, 3600.0), self.wake)
                 try:
