@@ -2,7 +2,9 @@
 
 import itertools
 import os
+import socket
 import statistics
+import struct
 import time
 
 from benchmarks.crowd import Crowd, TcpCrowd
@@ -18,7 +20,13 @@ from benchmarks.report import Row
 from tests.support.relay import Relay
 
 _GROUPS, _NODE = 10, 8
-_PRELOAD = ("torch.distributed", "rdzv_torch._store")
+_PRELOAD = ("torch.distributed", "rdzv_torch._store", __name__)
+
+
+def _address(size):
+    """As gloo publishes it: a host's name, a socket's address, and a number for each rank."""
+    address = struct.pack("=HH4s128x", socket.AF_INET, 1, socket.inet_aton("127.0.0.1"))
+    return struct.pack("=Q2sQ", 2, b"vm", len(address)) + address + bytes(8 * size)
 
 
 class Ranks:
@@ -49,7 +57,7 @@ class Ranks:
 
     def gloo(self, prefix, start):
         """Its calls come from C++, as gloo's own do. Returns when it was done."""
-        store, value = self.dist.PrefixStore(prefix, self.store), bytes(154 + 8 * self.count)
+        store, value = self.dist.PrefixStore(prefix, self.store), _address(self.count)
         time.sleep(max(0, start - time.monotonic()))
         store.set(str(self.index), value)
         for key in map(str, range(self.count)):
@@ -130,7 +138,8 @@ def run(quick):
                 for side in servers:
                     crew.use(relays * (side == "relayed"))
                     crew.connect(side, server.endpoint, port)
-                    crew.gloo("warm-up", 0)  # A forked process first copies the pages that it uses.
+                    # A forked process first copies the pages that it uses.
+                    crew.gloo(f"warm-up-{size}", 0)
                     for _ in range(repeats):
                         contest.time(side, crew.gloo, lead=0.5)
                     crew.close()

@@ -119,10 +119,10 @@ class Group:
         for part in _batches(len(k) + len(v) for k, v in zip(names, data, strict=True)):
             self._call(pb.Request(set=pb.Pairs(keys=names[part], values=data[part])), timeout)
 
-    def _publish(self, key: Text, value: Text, timeout: Timeout) -> None:
+    def _publish(self, key: Text, value: Text, timeout: Timeout, peers: int = 0) -> None:
         """A `set` before reading the other ranks' like keys, which its reply brings along."""
         pair = _pair(key, value)
-        call = pb.Pairs(keys=[pair.key], values=[pair.value], read_ahead=True)
+        call = pb.Pairs(keys=[pair.key], values=[pair.value], read_ahead=True, family_size=peers)
         self._call(pb.Request(set=call), timeout)
 
     def get(self, key: Text, timeout: Timeout | None = None) -> bytes:

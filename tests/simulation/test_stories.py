@@ -199,3 +199,19 @@ def test_the_presence_of_a_rank_that_has_gone_is_no_contact(stage, failure):
     assert stage.core.job("job").connected == 1
     stage.core.set_presence("job", one.member_id, False)
     assert stage.core.job("job").connected == 1
+
+
+def test_a_subgroups_addresses_come_with_the_replies_to_its_sets_once_all_are_there():
+    stage = Stage()
+    ranks = stage.launch(4)[:3]
+
+    def publish(rank):
+        pairs = pb.Pairs(keys=[b"group/%d" % rank], values=[b"x"], read_ahead=True, family_size=3)
+        return stage.call(ranks[rank], set=pairs)
+
+    calls = [publish(0)]
+    stage.settle(0.03)  # Longer than the pause that ends a burst of unknown size.
+    calls.append(publish(1))
+    assert [call.reply for call in calls] == [None, None]
+    calls.append(publish(2))
+    assert [len(set(call.reply.loan.keys)) for call in calls] == [3, 3, 3]

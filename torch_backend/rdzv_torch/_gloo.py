@@ -96,6 +96,12 @@ def listener(value: object) -> tuple[str, str] | None:
     return table, f"{words}:{address[2:4].hex().upper()}"
 
 
+def group_size(value: bytes) -> int:
+    """Of a value that has a `listener`. After the address comes a number for each rank."""
+    used: int = 2 * _LENGTH.size + _LENGTH.unpack_from(value)[0] + _ADDRESS_BYTES
+    return (len(value) - used) // _LENGTH.size
+
+
 def _decode(address: str) -> Address:
     words, _, port = address.partition(":")
     host = b"".join(

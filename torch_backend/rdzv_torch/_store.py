@@ -241,7 +241,8 @@ class RobustStore(Store):
             return
         if self._watch is not None:
             self._watch.collectives.sockets.note(key, listener)
-        self._group._publish(key, value, self._timeout())
+        peers = min(_gloo.group_size(to_bytes(value)), self.world_size)
+        self._group._publish(key, value, self._timeout(), peers)
 
     def _admit(self, key: Text) -> bool:
         """Whether the default group, or one under it, exchanges addresses by this key."""

@@ -19,6 +19,7 @@ UNHURRIED = 6  # A MESSAGE that may wait a little for those of the node's other 
 # A connection that ends in any other way means that the member should dial the server itself.
 
 _HEADER = struct.Struct("<BI")
+HEADER_BYTES = _HEADER.size
 
 
 def socket_name(uid: int, name: str) -> str:

@@ -67,6 +67,18 @@ def _terms(welcome: Welcome) -> tuple[float, float]:
     return welcome.lease_ttl, welcome.reconnect_grace
 
 
+def _local_frame(
+    arrived: list[pb.Frame], frame: pb.Frame, shared: dict[tuple[int, bool], bytes]
+) -> bytes:
+    """Its data for the member, if it has any. What several are sent is copied once."""
+    kind = frames.PIECE if frame.more else frames.MESSAGE
+    if not frame.data_of:
+        return frames.frame(kind, frame.data) if frame.HasField("data") else b""
+    if (key := (frame.data_of, frame.more)) not in shared:
+        shared[key] = frames.frame(kind, arrived[frame.data_of - 1].data)
+    return shared[key]
+
+
 class Uplink:
     timeout = math.inf
 
@@ -254,19 +266,16 @@ class Uplink:
         self._heard, self._pinged = now, math.inf
         if not self.status.connected:
             self._on_contact(bundle, now)
-        arrived = bundle.frames[:]
+        arrived, shared = bundle.frames[:], dict[tuple[int, bool], bytes]()
         for frame in arrived:
             channel = self._numbered.get(frame.channel)
             if channel is None:
                 continue
-            source = arrived[frame.data_of - 1] if frame.data_of else frame
-            if ((piece := source.data) or frame.HasField("data")) and not (
+            if (local := _local_frame(arrived, frame, shared)) and not (
                 channel.ended or channel.gone
             ):
-                channel.connection.send(
-                    frames.frame(frames.PIECE if frame.more else frames.MESSAGE, piece)
-                )
-                channel.delivered += len(piece) + relay.FRAME_COST
+                channel.connection.send(local)
+                channel.delivered += len(local) - frames.HEADER_BYTES + relay.FRAME_COST
                 channel.answered = True
                 self.drained(channel)
             if frame.credit:

@@ -41,7 +41,7 @@ class Connection:
         self._reader = frames.Reader()
         self._route: tuple[Carrier, Channel] | None = None
         self._lock = threading.Lock()
-        self._unsent: deque[bytes] = deque()
+        self._unsent: deque[bytes | memoryview] = deque()
         self._closing = self._closed = False
         self._pidfd = _open_pidfd(pid) if owner.reports_exits else None
         self._loop.add_reader(own, self._read)
@@ -115,7 +115,7 @@ class Connection:
             except OSError:  # The reader hears why.
                 sent = len(data)
             if sent < len(data):
-                self._unsent[0] = data[sent:]
+                self._unsent[0] = memoryview(data)[sent:]
                 return False
             self._unsent.popleft()
         return True

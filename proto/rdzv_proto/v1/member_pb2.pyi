@@ -401,14 +401,16 @@ class Pair(_message.Message):
     def __init__(self, key: _Optional[bytes] = ..., value: _Optional[bytes] = ...) -> None: ...
 
 class Pairs(_message.Message):
-    __slots__ = ("keys", "values", "read_ahead")
+    __slots__ = ("keys", "values", "read_ahead", "family_size")
     KEYS_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     READ_AHEAD_FIELD_NUMBER: _ClassVar[int]
+    FAMILY_SIZE_FIELD_NUMBER: _ClassVar[int]
     keys: _containers.RepeatedScalarFieldContainer[bytes]
     values: _containers.RepeatedScalarFieldContainer[bytes]
     read_ahead: bool
-    def __init__(self, keys: _Optional[_Iterable[bytes]] = ..., values: _Optional[_Iterable[bytes]] = ..., read_ahead: bool = ...) -> None: ...
+    family_size: int
+    def __init__(self, keys: _Optional[_Iterable[bytes]] = ..., values: _Optional[_Iterable[bytes]] = ..., read_ahead: bool = ..., family_size: _Optional[int] = ...) -> None: ...
 
 class Add(_message.Message):
     __slots__ = ("key", "amount")

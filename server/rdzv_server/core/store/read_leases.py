@@ -29,6 +29,8 @@ _SCAN_IDLE = 5.0  # Clients keep expired values for longer than this, so a scan 
 _CHANGING = 4096  # Families remembered as not worth leasing.
 _BURST_PAUSE = 0.005  # A burst ends when the writes pause for this long,
 _BURST_LONGEST = 0.1  # or the family has a key a rank, or this much time has passed.
+# Both are longer if the family's size is known, since a subgroup's burst then ends in time too.
+_KNOWN_PAUSE, _KNOWN_LONGEST = 0.05, 0.5
 _NO_DIGITS = bytes(set(range(256)) - set(b"0123456789"))
 
 
@@ -40,6 +42,7 @@ class _Family:
     encoded: list[bytes] = field(default_factory=list)  # A cache, for the first so many keys.
     window: tuple[int, int, bytes] = (0, 0, b"")  # The last range of it that was sent, joined.
     leased: bool = False
+    expected: int = 0  # Its size to be, if a member has said.
     grew: float = 0.0
     deferred: list[tuple[Link, Waiter, wire.Parts]] = field(default_factory=list)  # With results.
     deferred_until: float = 0.0
@@ -139,8 +142,11 @@ def reply(ctx: Context, call: Waiter, result: wire.Parts, may_defer: bool = True
     elif may_defer and (call.call == "set" or _reads_in_burst(ctx, call, table, family)):
         link.unread += sum(map(len, result))
         family.deferred.append((link, call, result))
+        family.expected = call.at_least or family.expected
         if len(family.deferred) == 1:
-            family.deferred_until = ctx.now + _BURST_LONGEST
+            family.deferred_until = ctx.now + (
+                _KNOWN_LONGEST if family.expected else _BURST_LONGEST
+            )
             _end_burst(ctx, generation, family)
     else:
         ctx.reply(member, call.request, *result, *_grant(ctx, call, table, family))
@@ -158,8 +164,9 @@ def _reads_in_burst(ctx: Context, call: Waiter, table: _Table, family: _Family) 
 
 def _end_burst(ctx: Context, generation: Generation, family: _Family) -> None:
     """Sends the family's deferred replies, or sets a timer to."""
-    due = min(family.grew + _BURST_PAUSE, family.deferred_until)
-    if ctx.now < due and len(family.keys) < generation.size:
+    pause = _KNOWN_PAUSE if family.expected else _BURST_PAUSE
+    due = min(family.grew + pause, family.deferred_until)
+    if ctx.now < due and len(family.keys) < (family.expected or generation.size):
         ctx.timers.set(family, due, lambda: _end_burst(ctx, generation, family))
         return
     deferred, family.deferred = family.deferred, []

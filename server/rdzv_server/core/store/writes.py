@@ -30,7 +30,9 @@ def set_(ctx: Context, member: Member, request: int, call: pb.Pairs) -> None:
     for key in new:
         read_leases.created(ctx, member, key, pairs[key])
     if call.read_ahead:
-        read_leases.reply(ctx, Waiter(member, request, "set", b"", ctx.now, list(pairs)), [wire.OK])
+        waiter = Waiter(member, request, "set", b"", ctx.now, list(pairs))
+        waiter.at_least = call.family_size
+        read_leases.reply(ctx, waiter, [wire.OK])
     else:
         ctx.reply(member, request, wire.OK)
     if generation.blocked:
