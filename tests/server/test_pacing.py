@@ -25,47 +25,34 @@ def hello(job, rank, size):
 
 
 class CountedPacer(Pacer):
-    def __init__(self, seconds_a_pass):
+    def __init__(self):
         super().__init__()
-        self.passes, self._seconds_a_pass = [[]], seconds_a_pass
-
-    def now(self):
-        return len(self.passes) * self._seconds_a_pass
+        self.passes = [[]]
 
     async def drained(self):
         await super().drained()
         self.passes.append([])
 
 
-@pytest.mark.parametrize(
-    ("small_job_joins", "seconds_a_pass", "batches"),
-    [
-        (False, 0, [16, 127, 56]),
-        (True, 0, [16, 16, 16, 15, *[16] * 8, 8]),
-        (True, 1 / 32, [16, 38, 39, 39, 39, 28]),
-    ],
-    ids=["alone", "beside small jobs", "on a busy server"],
-)
-def test_a_pass_gives_one_batch_in_the_order_of_asking(small_job_joins, seconds_a_pass, batches):
+def test_a_pass_gives_one_batch_in_the_order_of_asking():
     async def scenario():
         async def handle(number):
             if slot := job.take():
                 await slot
             pacer.passes[-1].append(number)
 
-        pacer = CountedPacer(seconds_a_pass)
+        pacer = CountedPacer()
         job = pacer.attach("large", 1000)
-        if small_job_joins:
-            assert pacer.attach("small", 8) is None
+        assert pacer.attach("small", 8) is None
         tasks = [asyncio.create_task(handle(number)) for number in range(200)]
         await asyncio.sleep(0)
-        tasks[50].cancel()
+        tasks[70].cancel()
         await asyncio.wait(tasks)
         return pacer.passes
 
     passes = asyncio.run(scenario())
-    assert [number for batch in passes for number in batch] == [*range(50), *range(51, 200)]
-    assert [len(batch) for batch in passes] == batches
+    assert [number for batch in passes for number in batch] == [*range(70), *range(71, 200)]
+    assert [len(batch) for batch in passes] == [64, 63, 64, 8]
 
 
 def test_each_large_job_is_paced_by_itself():

@@ -1,36 +1,29 @@
 """Keeps one job's bursts from holding up the others.
 
 gRPC reports what has happened on all streams through one queue, first come first served, and
-taking an event from it is five times quicker than handling a message or writing one. So a job gets
-a batch of those, and its next batch only once the queue has been drained. Another job's call
+taking an event from it is five times quicker than handling a message or writing one. So a large job
+gets a batch of those, and its next batch only once the queue has been drained. Another job's call
 then waits only for the events to be taken.
 """
 
 import asyncio
-import math
-import time
 import weakref
 from collections import deque
+from collections.abc import Awaitable, Callable
 
 import grpc
 
 from rdzv_proto import limits
 
-_BATCH = 128
-# gRPC accepts one new stream in each pass through the queue. So for a while after a small job's
-# member has attached, batches are short.
-_SHORT_BATCH, _SHORT_FOR = 16, 2.0
-# On a busy server passes are slow, so batches grow to keep up this many messages a second. A roll
-# call needs 1,000 to finish while its first answers still count.
-_LEAST_RATE, _LARGEST_BATCH = 1250, 256
+BATCH = 64
 
 
 class JobPacer:
     """One job's, shared by its streams."""
 
-    def __init__(self, pacer: "Pacer") -> None:
-        self._pacer = pacer
-        self._left = _SHORT_BATCH
+    def __init__(self, drained: Callable[[], Awaitable[None]]) -> None:
+        self._drained = drained
+        self._left = BATCH
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._giving: asyncio.Task[None] | None = None
 
@@ -44,10 +37,9 @@ class JobPacer:
         return self._waiting[-1]
 
     async def _give(self) -> None:
-        pacer, gave = self._pacer, self._pacer.now()
         while self._waiting:
-            await pacer.drained()
-            left, gave = pacer.batch(since=gave), pacer.now()
+            await self._drained()
+            left = BATCH
             while left and self._waiting:
                 left -= 1
                 if not (slot := self._waiting.popleft()).cancelled():
@@ -59,23 +51,13 @@ class JobPacer:
 class Pacer:
     def __init__(self) -> None:
         self._by_job: weakref.WeakValueDictionary[str, JobPacer] = weakref.WeakValueDictionary()
-        self._small_attached = -math.inf
         self._idle = grpc.aio.insecure_channel("unix:/dev/null")  # It is never connected.
 
     def attach(self, job: str, size: int) -> JobPacer | None:
         """For a new stream. None if its job is too small for a burst."""
-        if size > limits.SMALL_JOB:
-            return self._by_job.setdefault(job, JobPacer(self))
-        self._small_attached = self.now()
-        return None
-
-    def now(self) -> float:
-        return time.monotonic()
-
-    def batch(self, since: float) -> int:
-        now = self.now()
-        usual = _SHORT_BATCH if now < self._small_attached + _SHORT_FOR else _BATCH
-        return min(max(usual, int((now - since) * _LEAST_RATE)), _LARGEST_BATCH)
+        if size <= limits.SMALL_JOB:
+            return None
+        return self._by_job.setdefault(job, JobPacer(self.drained))
 
     async def drained(self) -> None:
         # The state differs already, so this does nothing but send a marker through the queue.
