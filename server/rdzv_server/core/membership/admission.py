@@ -43,8 +43,9 @@ def decide(
     takeover = "add ?takeover=true to the URL" if by_url else "pass takeover=True"
     text = (
         f"{name} is still running as generation {earlier.number}, on {phrases.several(present)}. "
-        f"{_run_beside(joiners[0].join)} To replace that run instead, stop it "
-        f"({phrases.command('abort', earlier.job)}) or {takeover}."
+        f"{_run_beside(joiners[0].join)} To replace that run instead, end its processes. "
+        f"If you cannot, use {phrases.command('abort', earlier.job)} or {takeover}, which fence "
+        "its store but do not keep it from writing checkpoints."
     )
     return Obstacle(lambda: text)
 
