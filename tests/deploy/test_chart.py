@@ -3,9 +3,11 @@
 import json
 import re
 
+import click
 import pytest
 import yaml
 
+from rdzv_server import main
 from rdzv_server.journal.etcd import read_settings
 from tests.deploy import images
 from tests.deploy.manifests import (
@@ -94,6 +96,14 @@ def test_settings_reach_the_server_as_they_were_written():
     assert [got[name] for name in settings] == ["1000000", "7.5", "text"]
 
 
+def test_the_schema_allows_every_flag_of_the_server():
+    schema = json.loads((ROOT / "deploy/helm/rdzv/values.schema.json").read_text())
+    allowed = schema["properties"]["settings"]["propertyNames"]["enum"]
+    (command,) = (each for each in vars(main).values() if isinstance(each, click.Command))
+    flags = {flag.envvar for flag in command.params if flag.envvar}
+    assert {name for name in allowed if not name.startswith("RDZV_ETCD_")} == flags
+
+
 def test_two_releases_on_one_etcd_have_a_journal_each():
     def prefix(release):
         objects = templated({"etcd": {"endpoints": ["etcd"]}}, release=release)
@@ -132,6 +142,10 @@ def test_a_map_of_values_may_be_set_to_null():
         ({"etcd": {"endpoints": ["https://etcd:2379"]}}, "endpoints"),
         ({"etcd": {"endpoints": ["etcd"], "user": "rdzv"}}, "go together"),
         ({"persistence": {"size": "10GB"}}, "size"),
+        ({"settings": {"RDZV_LEASE_TLL": 30}}, "RDZV_LEASE_TLL"),
+        ({"resources": {"limit": {"memory": "1Gi"}}}, "limit"),
+        ({"image": {"repository": "registry:5000/rdzv:0.2.0"}}, "repository"),
+        ({"etcd": {"tlsSecret": "ours"}}, "Set etcd.endpoints"),
         ({"settings": {"lease-ttl": 30}}, "lease-ttl"),
         ({"settings": {"RDZV_STATE": "memory"}}, "The chart sets RDZV_STATE"),
     ],

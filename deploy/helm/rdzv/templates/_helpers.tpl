@@ -45,6 +45,9 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- if and .Values.tls.existingSecret (not .Values.tls.enabled) }}
 {{- fail "tls.existingSecret is set, but TLS is off. Set tls.enabled=true too." }}
 {{- end }}
+{{- if and (or $etcd.tlsSecret $etcd.user) (not $etcd.endpoints) }}
+{{- fail "There are credentials for etcd, but no etcd. Set etcd.endpoints too." }}
+{{- end }}
 {{- if ne (empty $etcd.user) (empty $etcd.passwordSecret) }}
 {{- fail "etcd.user and etcd.passwordSecret go together. Set both, or neither." }}
 {{- end }}
