@@ -66,7 +66,10 @@ def test_the_next_write_is_refused_until_the_state_is_written_anew(journal, jour
 
 
 @pytest.mark.parametrize("moment", ["before", "after"])
-@pytest.mark.parametrize("harm", ["folder deleted", "all emptied", "database halved", "log halved"])
+@pytest.mark.parametrize(
+    "harm",
+    ["folder deleted", "all emptied", "database halved", "database overwritten", "log halved"],
+)
 def test_harm_in_the_middle_of_a_write(journal, journals, state, harm, moment):
     """The server's own write must not hide it."""
 
@@ -136,9 +139,12 @@ def test_a_busy_server_loses_no_write(server, background):
 
     group, counts, done = server.join(0, 1), [], False
     counting = background(count)
-    for number, harm in enumerate(HARMS, 1):
+    for number, harm in enumerate([name for name in HARMS if "overwritten" not in name], 1):
         HARMS[harm](server.state)
         until(lambda: server.log.count("written there anew") >= number, harm)  # noqa: B023
+    # A checkpoint at that instant puts this page back by itself, and nothing is written anew.
+    overwrite(database := server.state / "journal.db")
+    until(lambda: database.read_bytes().startswith(b"SQLite"), "the page to be put back")
     done = True
     counting.result()
     server.restart()

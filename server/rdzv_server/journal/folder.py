@@ -13,6 +13,7 @@ import shutil
 import socket
 from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
 from rdzv_proto.text import printable
 from rdzv_server.journal.base import FORMAT_VERSION, JournalError, LogError, StuckError
@@ -23,6 +24,7 @@ DATABASE, DRAFT, _WAL = "journal.db", "journal.new", "journal.db-wal"
 _FORMAT, _LOCK, _LAST_COMMIT = "FORMAT", "LOCK", "LAST_COMMIT"
 _NUMBER = b"%-20d\n"  # Of one length, so that it is overwritten in place.
 _NEARLY_FULL = 32 * 2**20
+_HEADER = b"SQLite format 3\0"
 
 # Locks and SQLite's shared memory do not work reliably across these.
 _NETWORK_FILESYSTEMS = re.compile(
@@ -51,6 +53,8 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lock = self._last_commit = -1  # Open files.
+        # This one stays open, since closing any file of the database would end SQLite's lock.
+        self._header: BinaryIO | None = None
         self._commit = 0  # The last that may have been acknowledged.
         self._lost = ""  # What has happened to the database, until it is written anew.
         try:
@@ -70,10 +74,16 @@ class Folder:
             raise
 
     def close(self) -> None:
+        self._close_header()
         files, self._lock, self._last_commit = (self._last_commit, self._lock), -1, -1
         for file in files:
             if file >= 0:
                 os.close(file)
+
+    def _close_header(self) -> None:
+        if self._header is not None:
+            self._header.close()
+            self._header = None
 
     # At the start.
 
@@ -158,6 +168,7 @@ class Folder:
         shows_holes = bool(_PLAIN_FILESYSTEMS.fullmatch(self._filesystem))
         self._database = WatchedFile(self.path / DATABASE, shows_holes)
         self._wal = WatchedFile(self.path / _WAL, shows_holes)
+        self._header = (self.path / DATABASE).open("rb", buffering=0)
         self._lost = ""
 
     def before_write(self) -> None:
@@ -172,6 +183,9 @@ class Folder:
         """With the sizes to which SQLite itself may have shrunk its files."""
         self._note(self._database, self._database.harm_during_write(least_database))
         self._note(self._wal, self._wal.harm_during_write(lambda: least_wal))
+        # The time of its last change may be that of our own write.
+        if self._header and os.pread(self._header.fileno(), len(_HEADER), 0) != _HEADER:
+            self._note(self._database, "overwritten")
 
     def _note(self, file: WatchedFile, harm: str) -> None:
         if harm:
@@ -211,6 +225,7 @@ class Folder:
         self._take_back()
         self._lost = self._lost or f"{DATABASE} could not be replaced"
         close_earlier()
+        self._close_header()
         (self.path / _WAL).unlink(missing_ok=True)
         (self.path / DRAFT).replace(self.path / DATABASE)
         self._database = WatchedFile(self.path / DATABASE, shows_holes=False)
