@@ -3,6 +3,8 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
+# Images often set this. Each of the tests' thousands of processes would then compile rdzv anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-long pods quick lint bench bench-pods chaos simulate twin torch-range surface proto proto-check
 
