@@ -3,7 +3,9 @@
 import random
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 
 import rdzv
@@ -11,8 +13,9 @@ from rdzv._protocol.reconnect import Answer, Reconnect
 from rdzv._protocol.session import Session
 from rdzv_proto.address import Address
 from rdzv_proto.v1 import member_pb2 as pb
+from rdzv_proto.v1.admin_pb2 import InfoResponse
 from rdzv_proto.v1.types_pb2 import Error
-from tests.support import until
+from tests.support import free_port, until
 from tests.support.proxy import Proxy
 
 NAME, ONE, TWO = Address("head", 1), Address("127.0.0.1", 1), Address("127.0.0.2", 1)
@@ -141,6 +144,56 @@ def test_a_list_of_two_states_ends_the_join_before_any_stream():
     assert (network.session.status.error.code, network.log) == (Error.JOIN, [])
 
 
+def test_a_server_that_said_it_is_active_is_waited_for_without_a_search():
+    standby = Answer("it is standing by", "ours", standby=True)
+    network = Network([ONE, TWO], {ONE: ACTIVE, TWO: standby}, size=98_304)
+    network.answers = {ONE: REFUSED, TWO: ACTIVE}
+    dial, network.dial = network.dial, lambda target: target.address == TWO or dial(target)
+    network.reset()
+    network.run(6)
+    network.probes = 0
+    network.run(60)
+    assert (network.connected_to, network.probes) == (False, 0)
+    network.answers = {ONE: ACTIVE, TWO: None}
+    network.reset()  # gRPC has given up that connection.
+    network.run(6)
+    assert network.connected_to == ONE
+
+
+def test_a_large_job_opens_no_stream_beside_a_probe_that_is_still_in_line():
+    standby = Answer("it is standing by", "ours", standby=True)
+    network = Network([ONE, TWO], {ONE: None, TWO: standby}, size=98_304)
+    network.run(30)
+    assert (network.log, network.probes) == ([], 2)
+    network.answers[ONE] = ACTIVE
+    network.reconnect.probed(network.reconnect.targets[0], ACTIVE, network.now)
+    network.run(0)
+    assert network.connected_to == ONE
+
+
+@pytest.mark.parametrize(("size", "least", "most"), [(2, 0, 6), (98_304, 30, 60)])
+def test_a_probe_waits_its_turn_behind_those_of_the_other_nodes(size, least, most):
+    """If all gave up first, a standby would only ever answer those that have left."""
+    deadlines = []
+
+    def info(_, context):
+        deadlines.append(context.time_remaining())
+        return InfoResponse(active=False).SerializeToString()
+
+    handlers = {"Info": grpc.unary_unary_rpc_method_handler(info)}
+    standby = grpc.server(
+        ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler("rdzv.v1.Admin", handlers)]
+    )
+    port = standby.add_insecure_port("127.0.0.1:0")
+    standby.start()
+    try:
+        with pytest.raises(rdzv.UnavailableError, match="standing by"):
+            rdzv.join(f"127.0.0.1:{free_port()},127.0.0.1:{port}", "job", 0, size, timeout=2)
+    finally:
+        standby.stop(None)
+    assert least < deadlines[0] < most
+
+
 def test_a_refusal_by_one_server_of_a_list_counts_only_if_no_other_serves():
     refusal = Answer("it needs a token", fatal=Error(code=Error.AUTH))
     assert Network([ONE, TWO], {ONE: refusal, TWO: ACTIVE}).connected_to == TWO
@@ -168,8 +221,10 @@ def test_a_member_that_can_start_no_thread_says_so(server, monkeypatch):
     with Proxy(server.endpoint) as proxy:
         group = server.join(0, 1, endpoint=proxy.endpoint)
 
-        def refuse(thread):
-            raise RuntimeError("can't start new thread")
+        def refuse(thread, start=threading.Thread.start):
+            if thread.name.startswith("rdzv"):  # The proxy needs its own.
+                raise RuntimeError("can't start new thread")
+            start(thread)
 
         monkeypatch.setattr(threading.Thread, "start", refuse)
         proxy.cut()

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from rdzv._protocol import frames
 from rdzv._protocol.status import DEFAULT_WELCOME
 from rdzv._protocol.uplink import Uplink
+from rdzv._transport.channel import Server
+from rdzv._transport.roles import RelayRole
 from rdzv_proto import limits, relay
 from rdzv_proto.v1 import relay_pb2 as pb
 from rdzv_server.rpc.channels import BundleError, Channels
@@ -188,3 +190,16 @@ def test_a_relay_that_breaks_a_limit_is_refused(bundles, why):
     with pytest.raises(BundleError, match=why):
         for bundle in bundles:
             channels.receive(pb.Bundle(frames=bundle).SerializeToString())
+
+
+@pytest.mark.parametrize(("size", "least", "most"), [(2, 2, 4), (98_304, 49, 61)])
+def test_a_relay_searches_for_another_server_only_once_its_turn_is_overdue(size, least, most):
+    uplink = Uplink(size)
+    RelayRole(Server(()), uplink).timing(alternatives=True)
+    uplink.opened()
+    uplink.receive(pb.Bundle(welcome=DEFAULT_WELCOME).SerializeToString(), 0.0)
+    for now in range(100):
+        uplink.tick(now)
+        if not uplink.status.connected:
+            break
+    assert least < now < most

@@ -19,7 +19,7 @@ from rdzv_proto.v1.types_pb2 import Error
 
 COMPARE_WITHIN = 1.0  # What an endpoint that does not answer may add to a join.
 _RETRY = (0.05, 0.5)  # The first and the longest pause. Several tries must fit into the grace.
-_PAUSE_A_RANK = 2e-4
+_PAUSE_A_RANK, _TURN_A_RANK = 2e-4, 5e-4
 _LOOK_UP_AGAIN = (0.5, 5.0)
 _SERVED = 0.25  # A server that welcomes us and hangs up sooner has failed.
 _FOREIGN = "it runs on another state than this job, whose own server does not answer"
@@ -102,6 +102,11 @@ class _Retry:
     at: float = -math.inf  # Infinite while a try is under way.
 
 
+def turn(world_size: int) -> float:
+    """How long a node may wait behind the others. If all gave up sooner, none would be served."""
+    return world_size * _TURN_A_RANK
+
+
 def by_endpoint(troubles: Mapping[Address, str]) -> str:
     if len(troubles) == 1:
         return next(iter(troubles.values()))
@@ -140,7 +145,7 @@ class Reconnect:
         self._preferred: Target | None = None
         self._confirmed = False  # A probe has found it active, so its next stream is not given up.
         self._dialled: Target | None = None
-        self._dialled_at = self._compare_until = math.inf
+        self._dialled_at = self._compare_since = self._compare_until = math.inf
         self._failed = self._dropped = False
         self._lost_at = -math.inf  # When a stream that had served ended.
         self.relayed = False  # Set before the first stream, to dial RELAY.
@@ -186,6 +191,8 @@ class Reconnect:
             self.drop()
         if self._preferred is not None:
             due = self._try(None, _RETRY, now, lambda: self._dial(now))
+        if self._confirmed:  # It is only busy, and a search would keep the standby busy too.
+            return due
         others = [target for target in targets if target != self._preferred]
         if self._failed or self._unresolved or now >= self._dialled_at + self._slow:
             return min(due, self._search(others, now))
@@ -196,8 +203,11 @@ class Reconnect:
         """Before the first stream, the servers of a list are asked whether they share a state."""
         if len(self._addresses) < 2 or self._dialled_at < math.inf:
             return False
-        within = min(COMPARE_WITHIN, self._session.timeout / 2)
-        self._compare_until = min(self._compare_until, now + within)
+        self._compare_since = min(self._compare_since, now)
+        # A stream beside a probe that is still in line would take the server a second file.
+        within = max(COMPARE_WITHIN, 0.0 if self._confirmed else turn(self._session.size))
+        deadline = self._compare_since + min(within, self._session.timeout / 2)
+        self._compare_until = min(self._compare_until, deadline)
         if not self._unresolved and self._states.keys() >= set(targets):
             self._compare_until = now
         if now < self._compare_until:

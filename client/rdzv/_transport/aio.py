@@ -62,8 +62,8 @@ class AioDriver(Driver):
     async def _probe(self, target: Target) -> None:
         with self._guard():
             try:
-                async with self._channel(target, grpc.aio) as own:
-                    answer = channel.answer_of(await self._server.ask(own))
+                async with self._probe_channel(target, grpc.aio) as own:
+                    answer = channel.answer_of(await self._server.ask(own, self._session.size))
             except grpc.aio.AioRpcError as error:
                 answer = await self._explain(error, target)
             self.step(self.reconnect.probed, target, answer)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import grpc
 
-from rdzv._protocol.reconnect import Answer, Target
+from rdzv._protocol.reconnect import Answer, Target, turn
 from rdzv._protocol.status import DEFAULT_WELCOME, SILENT
 from rdzv._transport import handshake
 from rdzv._transport.credentials import Tls, Token
@@ -81,7 +81,13 @@ def stream_timing(world_size: int = 1, *, alternatives: bool = False) -> Timing:
     # A large job keeps its server busy, and must not make that worse by pinging or giving up.
     crowd = min(world_size / 500, 10.0)
     ping, patience = (max(1.0, crowd), max(2.0, crowd)) if alternatives else (max(5.0, crowd), 10.0)
-    return Timing(ping, patience, max(1.0 if alternatives else 2.0, 2 * crowd), max(0.5, crowd / 4))
+    connect = max(1.0 if alternatives else 2.0, 2 * crowd, turn(world_size))
+    return Timing(ping, patience, connect, max(0.5, crowd / 4))
+
+
+def probe_timing(world_size: int) -> Timing:
+    """A probe has a deadline. Pings from all who wait for an answer would only delay theirs."""
+    return stream_timing(world_size, alternatives=True)._replace(ping=limits.DURATION)
 
 
 def lease_timing(world_size: int, welcome: Welcome | None) -> Timing:
@@ -161,15 +167,18 @@ class Server:
             return api.insecure_channel(uri, options)
         return api.secure_channel(uri, grpc.ssl_channel_credentials(*self.tls.current()), options)
 
-    def ask(self, channel: Any) -> Any:
+    def ask(self, channel: Any, world_size: int = 1) -> Any:
         """Starts a probe. On a channel of `grpc.aio`, the result is to be awaited."""
         call = channel.unary_unary(_INFO, response_deserializer=InfoResponse.FromString)
-        return call(b"", timeout=_PROBE_WITHIN, metadata=self.metadata())
+        within = max(_PROBE_WITHIN, stream_timing(world_size).connect)
+        return call(b"", timeout=within, metadata=self.metadata())
 
-    def probe(self, channel: grpc.Channel, target: Target, welcomed: bool = False) -> Answer:
+    def probe(
+        self, channel: grpc.Channel, target: Target, welcomed: bool = False, world_size: int = 1
+    ) -> Answer:
         """Blocks until the server has answered, or the channel is closed."""
         try:
-            return answer_of(self.ask(channel))
+            return answer_of(self.ask(channel, world_size))
         except grpc.RpcError as error:
             return self.explain(error, target, welcomed)
 

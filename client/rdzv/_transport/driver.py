@@ -90,6 +90,9 @@ class Driver(abc.ABC):
         several = len(families) > len(set(families)) or len(self._server.endpoints) > 1
         return self._server.channel(target, self._role.timing(several), api)
 
+    def _probe_channel(self, target: Target, api: Any = grpc) -> Any:
+        return self._server.channel(target, channel.probe_timing(self._session.size), api)
+
     def _attach(self, own: Any, *messages: Iterator[bytes]) -> Any:
         with self.lock:
             method, metadata = self._role.method, self._role.metadata()

@@ -4,7 +4,7 @@ import math
 import time
 from typing import Any, Protocol
 
-from rdzv._protocol.reconnect import Answer, Caller, Target
+from rdzv._protocol.reconnect import Answer, Caller, Target, turn
 from rdzv._protocol.session import Session
 from rdzv._protocol.uplink import Uplink
 from rdzv._transport import channel
@@ -119,7 +119,9 @@ class RelayRole:
     def timing(self, alternatives: bool) -> channel.Timing:
         uplink = self.caller
         search = channel.stream_timing(uplink.size, alternatives=alternatives)
-        uplink.patience = (search.ping, search.patience) if alternatives else None
+        # Unlike gRPC's pings, a relay's own wait in line with the job's messages.
+        patience = max(search.patience, turn(uplink.size))
+        uplink.patience = (search.ping, patience) if alternatives else None
         return channel.lease_timing(uplink.size, uplink.welcome)._replace(connect=search.connect)
 
     def greeted(self, target: Target, headers: Any) -> None:

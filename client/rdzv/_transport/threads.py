@@ -40,9 +40,9 @@ class ThreadDriver(Driver):
 
     def probe(self, target: Target) -> None:
         def run() -> None:
-            with self._channel(target) as own:
+            with self._probe_channel(target) as own:
                 self._probes.add(own)
-                answer = self._server.probe(own, target, self._welcomed)
+                answer = self._server.probe(own, target, self._welcomed, self._session.size)
                 self._probes.discard(own)
             self.step(self.reconnect.probed, target, answer)
 
