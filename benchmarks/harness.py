@@ -2,7 +2,7 @@
 
 import contextlib
 import io
-import multiprocessing
+import multiprocessing.connection
 import re
 import resource
 import tempfile
@@ -101,11 +101,14 @@ class Crew:
         return call
 
     def _results(self):
-        replies = [pipe.recv() for pipe in self._pipes]
-        for failure, _ in replies:
-            if failure:
-                raise RuntimeError(f"a worker failed:\n{failure}")
-        return [result for _, result in replies]
+        results = {}
+        while waiting := [pipe for pipe in self._pipes if pipe not in results]:
+            # In any order, since the others may wait for ever for one that has failed.
+            for pipe in multiprocessing.connection.wait(waiting):
+                failure, results[pipe] = pipe.recv()
+                if failure:
+                    raise RuntimeError(f"a worker failed:\n{failure}")
+        return [results[pipe] for pipe in self._pipes]
 
     def __enter__(self):
         return self

@@ -108,6 +108,7 @@ class _Rank:
             self.node.send(self.line, frames.MESSAGE if session.hurried else frames.UNHURRIED, data)
 
     def _sealed(self):
+        assert self.session.status.sealed, self.session.joining.reply
         self.crowd.sealed_at = time.monotonic()
         meet = pb.Meet(kind=_BROADCAST, name=b"id", value=None if self.number else _NCCL_ID)
         self.script = self.session.submit(pb.Request(meet=meet), self._has_id)

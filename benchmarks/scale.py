@@ -24,7 +24,8 @@ from tests.support import Server, until
 from tests.support.etcd import Etcd
 
 _HOLD = float(os.environ.get("RDZV_BENCH_HOLD", 300))
-_COMPARED, _LARGEST = 8192, 98_304  # TCPStore takes a file a rank, so it runs up to the first.
+_COMPARED = 8192  # TCPStore takes a file a rank, so it runs up to this size.
+_LARGEST = int(os.environ.get("RDZV_BENCH_RANKS", 98_304))  # Less, if its nodes fill the cores.
 
 
 def tcpstore(size):
