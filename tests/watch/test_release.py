@@ -61,6 +61,40 @@ def test_a_reported_failure_releases_without_waiting_for_a_lease(start_server, w
     ranks.run("model = pair = None")
 
 
+def freeze_a_transfer(server, ranks, receive, send):
+    """Rank 1 asks for more than its socket holds, and is frozen. Then rank 0 begins to send."""
+    ranks.join(server.endpoint)
+    ranks.run("import datetime, rdzv_torch._watch; big = torch.zeros(2**24)")
+    ranks.run("hasty = dist.new_group([0, 1], timeout=datetime.timedelta(seconds=8))")
+    ranks[1].run(receive)
+    ranks[1].child.freeze()
+    ranks[0].start(send)
+    until(ranks[0].pending)
+    with server.admin() as admin:
+        admin.Abort(AbortRequest(job="job", reason="enough"))
+
+
+def test_a_transfer_that_gloo_does_not_fail_ends_the_process(start_server, fresh_world):
+    """But only once it is waited for: until then the script may be saving a checkpoint."""
+    receive = """
+work = dist.broadcast(big, 0, async_op=True)
+while not rdzv_torch._gloo.seems_busy(): time.sleep(0.01)"""
+    send = "rdzv_torch._watch._RAISES_WITHIN = 0.5; work = dist.broadcast(big, 0, async_op=True)"
+    freeze_a_transfer(start_server(lease=600), ranks := fresh_world(2), receive, send)
+    until(lambda: "Breaking it" in ranks[0].log)
+    assert ranks[0].run("time.sleep(3) or work.is_completed()") is False
+    ranks[0].start("work.wait()")
+    assert ranks[0].child.wait() == 1
+    assert "in the middle of a transfer" in ranks[0].log
+
+
+def test_with_a_short_timeout_such_a_transfer_raises(start_server, fresh_world):
+    send = "rdzv_torch._watch._RAISES_WITHIN = 0.5; dist.send(big, 1, hasty)"
+    ranks = fresh_world(2)
+    freeze_a_transfer(start_server(lease=600), ranks, "work = dist.irecv(big, 0, hasty)", send)
+    assert "Timed out" in ranks[0].result()
+
+
 def test_only_the_sockets_of_this_stores_groups_are_touched(server, world):
     ranks = world(2)
     ranks.join(server.endpoint)

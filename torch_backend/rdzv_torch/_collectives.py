@@ -133,6 +133,20 @@ class Collectives:
         ]
         return min(ends, default=math.inf)
 
+    def gloo_time_left(self, operation: PendingOperation) -> float:
+        """Until torch gives it up. A bare `work.wait()` may be on any group."""
+        timeouts: list[float] = [
+            backend.options._timeout.total_seconds()
+            for (kind, name), backend in self._backends().items()
+            if kind == "gloo" and operation.group in ("", name)
+        ]
+        return max(timeouts, default=0.0) - operation.age
+
+    def stood_still(self) -> float:
+        """The longest that a thread has stood where it may be blocked, as of the last sample."""
+        now = time.monotonic()
+        return now - min(self._since.values(), default=now)
+
     def inspected_entries(self) -> list[tuple[str, Entry]]:
         """Reading NCCL's queries CUDA events, which would spoil a graph that is being captured."""
         moved = max((when for (kind, _), when in self._moved.items() if kind == "nccl"), default=0)

@@ -15,9 +15,11 @@ from typing import Any
 
 import torch.distributed as dist
 
+ABANDONED = "rdzv-abandoned"  # A thread that still makes the group of an earlier generation.
 _C10D = dist.distributed_c10d.__file__
 _TORCH = f"{Path(_C10D).parents[1]}/"
 _WAITS_IN_CPP = tuple(f"{_TORCH}{part}/" for part in ("autograd", "nn/parallel", "distributed"))
+_SAVES = f"{_TORCH}distributed/checkpoint/"  # There it waits for the disk.
 _P2P = {"send": "dst", "isend": "dst", "recv": "src", "irecv": "src"}
 _COLLECTIVES = ("all_", "_all_", "reduce", "broadcast", "gather", "scatter", "barrier", "monitored")
 
@@ -36,8 +38,11 @@ class Blocked:
 
 
 def places() -> dict[int, tuple[int, int]]:
-    """Where each thread is that may be blocked in torch.distributed. Cheap."""
-    return {thread: (id(frame), frame.f_lasti) for thread, frame in _candidates().items()}
+    """Where each thread is that may be blocked in a collective, seen or unseen. Cheap."""
+    frames, main = _candidates(), threading.main_thread().ident or 0
+    if (frame := sys._current_frames().get(main)) and _may_wait_in_cpp(frame.f_code):
+        frames[main] = frame
+    return {thread: (id(frame), frame.f_lasti) for thread, frame in frames.items()}
 
 
 def blocked() -> dict[int, Blocked]:
@@ -56,14 +61,15 @@ def main_thread() -> tuple[bool, bool]:
     if frame is None:
         return False, False
     code = frame.f_code
-    return _in_torch(code) or _waits_for_work(frame), code.co_filename.startswith(_WAITS_IN_CPP)
+    return _in_torch(code) or _waits_for_work(frame), _may_wait_in_cpp(code)
 
 
 def making_group() -> FrameType | None:
     """The frame in which some thread makes a process group."""
     frame: FrameType | None
-    for frame in sys._current_frames().values():
-        while frame is not None:
+    abandoned = {thread.ident for thread in threading.enumerate() if thread.name == ABANDONED}
+    for thread, frame in sys._current_frames().items():
+        while frame is not None and thread not in abandoned:
             if frame.f_code.co_name == "_new_process_group_helper":
                 return frame
             frame = frame.f_back
@@ -81,6 +87,10 @@ def _candidates() -> dict[int, FrameType]:
 def _in_torch(code: CodeType) -> bool:
     name = code.co_name
     return code.co_filename == _C10D and (name in _P2P or name.startswith(_COLLECTIVES))
+
+
+def _may_wait_in_cpp(code: CodeType) -> bool:
+    return code.co_filename.startswith(_WAITS_IN_CPP) and not code.co_filename.startswith(_SAVES)
 
 
 def _waits_for_work(frame: FrameType) -> bool:

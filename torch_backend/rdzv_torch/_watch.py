@@ -29,6 +29,8 @@ log = logging.getLogger("rdzv")
 _SAMPLE_EVERY = 1.0
 _SAMPLE_EVERY_ONCE_FAILED = 0.2
 _CONFIRMED_WITHIN = 0.5
+_RAISES_WITHIN = 5.0  # A gloo call whose connections have been cut, if it ever does.
+_TIMEOUT_WORTH_A_WAIT = 60.0
 
 _watches: dict[object, "Watch"] = {}  # By their members' places.
 os.register_at_fork(after_in_child=_watches.clear)
@@ -54,6 +56,7 @@ class Watch:
         self._announced = self._released = self._stopped = self._has_nccl = False
         self._world_size, self._expects_destroy = world_size, False
         self._releasing: float | None = None  # Since when the policy has asked for that.
+        self._cut: tuple[float, str] | None = None  # When to see if that has worked, and why.
         self._absent: frozenset[int] = frozenset()
         self._absent_since = 0.0  # The latest of them.
         self._next_look = self._looked_for_graphs = 0.0
@@ -138,7 +141,7 @@ class Watch:
             self._attend_to_nccl(failed)
             releases = self._on_failure in ("abort", "recover")
             # With its state lost the server can say nothing more, but NCCL's time-out may come.
-            if status.over and not (releases and decision.error) and not self._has_nccl:
+            if status.over and not ((releases and decision.error) or self._has_nccl or self._cut):
                 break
             with _gate.enter() as admitted:
                 if admitted and not self._stopped:
@@ -146,6 +149,7 @@ class Watch:
                     member.vouch(self._alive)
                     if releases:
                         self._release_if_blocked(decision)
+                    self._end_if_still_blocked()
         self.stop()
 
     def _pause(self, seconds: float) -> None:
@@ -235,11 +239,30 @@ class Watch:
         log.error("rdzv: %s. Breaking it, because %s", _blocked(stuck[0]), reason)
         if recovers or not nccl:  # Otherwise it may yet block on NCCL.
             self._on_failure = "ignore"
-        cut = self.collectives.sockets.cut()
+        self.collectives.sockets.cut()
+        if found := self.collectives.sockets.fewest():
+            self._cut = time.monotonic() + _RAISES_WITHIN, reason
         if recovers and nccl:
             _nccl.abort(list(nccl.values()))
-        elif not cut:
+        elif not found:
             log.error("rdzv: found nothing to break. It will wait for torch's own timeout.")
+
+    def _end_if_still_blocked(self) -> None:
+        """When a connection closes, gloo does not fail the transfer that is under way on it."""
+        if self._cut is None or (now := time.monotonic()) < self._cut[0]:
+            return
+        reason, stuck = self._cut[1], self.collectives.pending()
+        if max(map(self.collectives.gloo_time_left, stuck), default=0) < _TIMEOUT_WORTH_A_WAIT:
+            self._cut = None
+        elif self.collectives.stood_still() < _RAISES_WITHIN:  # It may be saving what it has.
+            self._cut = now + _RAISES_WITHIN, reason
+        else:
+            exit_now(
+                self._member,
+                f"{_blocked(stuck[0])}. Ending the process, because {reason} gloo cannot be "
+                "released in the middle of a transfer. To have the call raise instead, give the "
+                f"process group a timeout of {duration(_TIMEOUT_WORTH_A_WAIT)} or less.",
+            )
 
 
 def _needs(operation: PendingOperation, absent: frozenset[int]) -> bool:
