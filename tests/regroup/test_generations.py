@@ -10,11 +10,13 @@ from tests.support.nursery import Nursery
 pytestmark = pytest.mark.slow
 
 TRAIN = """
+import datetime
 real_init = dist.init_process_group
 dist.init_process_group = lambda *args, **more: (cue("init"), real_init(*args, **more))
 
-def main(always=None, last_call=0.2, **options):
+def main(always=None, last_call=0.2, gloo_timeout=1800, **options):
     step = total = 0
+    options["group_options"] = {"timeout": datetime.timedelta(seconds=gloo_timeout)}
     for generation in generations("gloo", job="job", last_call=last_call, **options):
         with generation:
             cue("entry")
@@ -116,7 +118,8 @@ def test_rank_0_dies_then_two_at_once_and_then_one_raises(job, server):
 
 
 def test_a_frozen_rank_is_left_behind_and_comes_back_as_a_newcomer(job):
-    job.launch("abc", min_size=2, max_size=3)
+    # If b thaws just as a send begins, only this time-out spares its process: see docs/hangs.md.
+    job.launch("abc", min_size=2, max_size=3, gloo_timeout=45)
     job.signal("b", signal.SIGSTOP)
     job.trains("ac")
     job.signal("b", signal.SIGCONT)
@@ -132,6 +135,34 @@ def test_a_death_during_the_regroup_leaves_no_newcomer_as_the_source(point, job)
     job.signal("a")
     assert job.trains("dc")[0]["survivors"] == [1]
     job.finish("dc")
+
+
+@pytest.mark.parametrize("how", ["SIGKILL", "SIGSTOP"])
+def test_a_peer_that_goes_while_gloo_connects_is_left_behind(how, job):
+    """It has published its address, so no call to the store tells the others."""
+    job.launch("abc", spares="d", min_size=2, max_size=3)
+    hook = f"""
+def hook(self, key, value, real=rdzv_torch.RobustStore.set):
+    real(self, key, value)
+    self.check([key])
+    rdzv_torch.RobustStore.set = real
+    signal.raise_signal(signal.{how})
+rdzv_torch.RobustStore.set = hook"""
+    job.cue("b", "init", hook)
+    job.signal("a")
+    job.trains("dc")
+    if how == "SIGSTOP":  # What it connects to now must not become anybody's default group.
+        job.signal("b", signal.SIGCONT)
+        job.trains("dcb")
+    job.finish("dc")
+
+
+def test_a_receive_may_wait_for_longer_than_a_lease(job, server):
+    late = f"time.sleep({server.lease + 2}) or dist.send(torch.ones(1), 0)"
+    always = f"({late}) if generation.rank else dist.recv(torch.ones(1), 1)"
+    job.launch("ab", min_size=2, max_size=2, always=always, max_failures=1)
+    job.finish("ab")
+    assert job.seen == 1
 
 
 def test_newcomers_and_drains_are_planned_and_a_stop_ends_the_loop(job, server):
@@ -225,6 +256,7 @@ def main():
 """
 
 
+@pytest.mark.long
 def test_200_regroups_leak_no_thread_socket_or_tensor(processes, start_server):
     server = start_server(state="memory", lease=15)
     ranks = Nursery(processes, LEAKS, RDZV_ENDPOINT=server.endpoint)

@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import timedelta
 from types import TracebackType
 from typing import Any
 
@@ -21,13 +20,12 @@ from rdzv._member import BlockingMember, exit_now, failure_of
 from rdzv_proto import stops
 from rdzv_proto.text import duration, printable
 from rdzv_proto.v1 import member_pb2 as pb
+from rdzv_torch._connecting import connect
 from rdzv_torch._errors import RendezvousError, for_torch
 from rdzv_torch._lineage import Lineage
 from rdzv_torch._store import RobustStore
 
 log = logging.getLogger("rdzv")
-
-_CONNECT_COST = 0.05  # gloo gets a lease to connect, and this much more for each rank.
 
 
 @dataclass(frozen=True)
@@ -201,16 +199,16 @@ class Loop:
         )
 
     def _init(self, store: _Store) -> None:
-        options = dict(self._options.group)
-        place: dict[str, Any] = {"store": store, "rank": store.rank, "world_size": store.world_size}
-        if "nccl" in (backend := self._options.backend):
-            dist.init_process_group(backend, **place, **options)
-            return
-        # Nothing can release gloo while it connects, so it must give up on a dead peer by itself.
-        timeout = options.pop("timeout", None) or dist.constants.default_pg_timeout
-        short = store._member.status.lease_ttl + _CONNECT_COST * store.world_size
-        dist.init_process_group(backend, **place, **options, timeout=timedelta(seconds=short))
-        dist.distributed_c10d._set_pg_timeout(timeout)
+        backend, options = self._options.backend, self._options.group
+
+        def init() -> None:
+            rank, size = store.rank, store.world_size
+            dist.init_process_group(backend, store=store, rank=rank, world_size=size, **options)
+
+        if "nccl" in backend:  # The current CUDA device is this thread's.
+            init()
+        else:
+            connect(store._member, init)
 
     def end(self, store: _Store, error: BaseException | None) -> bool:
         """After the block. Returns whether the error is dealt with."""
