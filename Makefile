@@ -15,7 +15,7 @@ test: $(VENV)/.dev  ## All but the long tests. Those that need a missing program
 	$(BIN)/pytest -n 4 --dist worksteal -m "not long and not pods" $(ARGS)
 
 test-long: $(VENV)/.dev  ## The tests that take too long for `make test`.
-	$(BIN)/pytest -n 2 --dist worksteal -m long $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal -m long $(ARGS)
 
 pods: $(VENV)/.dev  ## The manifests, the chart and the examples on a real Kubernetes. Needs root.
 	$(BIN)/pytest -m pods tests/deploy $(ARGS)

@@ -81,6 +81,7 @@ def test_writes_land_before_the_leave_even_across_an_outage(server, start_agents
 
 
 @pytest.mark.parametrize("pending", [4096, 20])
+@pytest.mark.long
 def test_every_write_of_clients_that_have_closed_arrives(processes, start_server, pending):
     server = start_server("--max-pending-requests", pending)
     agents = [Agent(processes, server.endpoint, rank, 2) for rank in range(2)]

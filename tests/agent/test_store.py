@@ -13,6 +13,7 @@ from tests.support.differential import agree, tcp_client
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.long
 def test_it_agrees_with_a_real_tcpstore(processes, start_server):
     server, names = start_server(lease=60, grace=20), itertools.count()
 

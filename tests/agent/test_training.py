@@ -22,6 +22,7 @@ dist.destroy_process_group()
 """
 
 
+@pytest.mark.long
 def test_a_restarted_trainer_draws_the_others_into_a_new_generation(processes, start_server):
     server = start_server(lease=15, grace=3)
     agents = [Agent(processes, server.endpoint, n, 2, "--rejoin-grace", "1") for n in range(2)]
@@ -50,6 +51,7 @@ def test_a_restarted_trainer_draws_the_others_into_a_new_generation(processes, s
 
 
 @pytest.mark.skipif(torch_version() < (2, 7), reason="node 0's torchrun insists on the port")
+@pytest.mark.long
 def test_torchrun_starts_a_nodes_ranks_behind_its_agent(processes, server, tmp_path):
     (script := tmp_path / "train.py").write_text(STOCK.replace("input()", ""))
     nodes = []

@@ -35,6 +35,7 @@ WAYS = {
 
 
 @pytest.mark.parametrize("way", WAYS)
+@pytest.mark.long
 def test_the_rank_that_went_wrong_is_blamed(way, launch, cli):
     words, source = WAYS[way]
     ranks = launch('dist.init_process_group("gloo"); total()\n' + textwrap.dedent(source), 2)
@@ -44,6 +45,7 @@ def test_the_rank_that_went_wrong_is_blamed(way, launch, cli):
     assert [host["host"] for host in cli.json("hosts")["hosts"]] == ["gpu-1"]
 
 
+@pytest.mark.long
 def test_a_rank_that_times_out_is_not_blamed_and_the_hang_is_told_after_a_rerun_and_a_restart(
     launch, server, cli
 ):

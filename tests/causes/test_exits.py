@@ -9,6 +9,7 @@ from tests.support import until
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.long
 def test_each_restart_has_its_signal_or_status(processes, start_server, script):
     server = start_server(lease=60, grace=30)  # No death here may wait for either.
     path = script(
@@ -48,6 +49,7 @@ def test_workers_that_fail_before_they_join_are_in_the_timeline(processes, serve
     assert cli("status", "job").count("its worker of rank 0 exited with status 1") == 2
 
 
+@pytest.mark.long
 def test_a_scale_up_is_no_failure(processes, server, cli, tmp_path):
     def node():
         return torchrun(processes, server.endpoint, "1:2", "--rdzv-conf", "last_call=0.1")

@@ -45,6 +45,7 @@ def steps_of(rank, phase):
 
 
 @pytest.mark.parametrize(("phase", "steps"), [("even", 70), ("logging", 50), ("pipeline", 20)])
+@pytest.mark.long
 def test_no_false_alarm(phase, steps, launch, cli):
     zero, *_ = launch(TRAIN, 3, PHASES=phase)
     zero.expect(f"{phase} 0")
@@ -56,6 +57,7 @@ def test_no_false_alarm(phase, steps, launch, cli):
     assert not cli.json("hosts")["hosts"]
 
 
+@pytest.mark.long
 def test_a_slow_rank_is_found_with_nobody_asking(launch, server, cli, tmp_path):
     zero, *_ = launch(TRAIN, 3, PHASES="even slow even")
     zero.expect("even 10")

@@ -12,6 +12,7 @@ from tests.chaos.run import run
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("journal", "seed"), [("etcd", 56), ("sqlite", 1107)])
+@pytest.mark.long
 def test_a_short_run_keeps_every_promise(tmp_path, journal, seed):
     result = run(tmp_path, journal, seed, faults=4, gloo=journal == "etcd", say=print)
     assert result.violations == {}
@@ -21,6 +22,7 @@ def test_a_short_run_keeps_every_promise(tmp_path, journal, seed):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_deliberate_bug_is_caught(tmp_path):
     bug = BUGS["no-roll-call"]
     result = run(tmp_path, "sqlite", 1, 8, names=bug.faults, bug="no-roll-call", gloo=False)

@@ -40,6 +40,7 @@ GLOO = """
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_stuck_gloo_job(server, cli, processes, tmp_path):
     for rank in range(3):
         script = tmp_path / f"node-{rank}" / "train.py"  # As where each node gets its own copy.
@@ -196,6 +197,7 @@ def test_the_launchers_job_is_looked_at_too(server, cli, background):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_thousand_ranks_fit_one_screen(start_server, cli, processes):
     server = cli.server = start_server(state="memory", lease=30)
     crowd.start(processes, server.endpoint, "job", 1000, 500)

@@ -32,6 +32,7 @@ def alive(process):
         return process.status() != psutil.STATUS_ZOMBIE
 
 
+@pytest.mark.long
 def test_it_names_the_dead_rank_and_reruns(demo):
     assert (demo.wait(200), demo.err) == (0, "")
     rows = re.findall(r"^│(.*)│(.*)│$", demo.out, re.MULTILINE)

@@ -86,6 +86,7 @@ def test_stock_clients_meet_through_agents(programs, server, processes, job):
         check_store_calls(a, b)
 
 
+@pytest.mark.long
 def test_torchrun_trains_on_nodes_of_both_versions(versions, servers, processes, job):
     server = servers["today"]  # It takes seconds. The handlers below meet on both servers.
     nodes = [

@@ -121,6 +121,7 @@ def sbatch(processes, tmp_path):
     return run
 
 
+@pytest.mark.long
 def test_a_slurm_job_on_a_shared_server(sbatch, tmp_path):
     token = tmp_path / ".config" / "rdzv" / "token"
     token.parent.mkdir(parents=True)
@@ -136,6 +137,7 @@ def test_a_slurm_job_on_a_shared_server(sbatch, tmp_path):
     assert "ada-resnet-1, generation 1, sealed with world size 2" in output
 
 
+@pytest.mark.long
 def test_a_slurm_job_with_its_own_server_runs_again_and_cleans_up(sbatch, tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     node = "n7"  # Only Slurm knows it. A job gets it as HOSTNAME, if the user's shell exports one.

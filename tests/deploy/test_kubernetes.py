@@ -43,6 +43,7 @@ def dry_run(api, text):
     return api.run("create", "--namespace=dry", "--dry-run=server", "-f-", stdin=text)
 
 
+@pytest.mark.long
 def test_all_pass_a_dry_run_at_the_restricted_level(api):
     objects = [*kustomized("server"), *kustomized("replicated"), *kustomized("monitoring")]
     objects += templated({}) + templated(EVERY_OPTION, release="store")

@@ -21,6 +21,7 @@ def why(processes, server, job, *wanted):
     return until(answer, f"`rdzv why` to say {wanted}", timeout=60)
 
 
+@pytest.mark.long
 def test_ddp(launch):
     for rank, child in enumerate(launch("ddp", 2)):
         assert (child.wait(), child.err) == (0, "")
@@ -39,6 +40,7 @@ def test_each_run_shares_a_nccl_id_of_its_own(launch):
 
 
 @pytest.mark.parametrize("flags", [(), ("--poll",)], ids=["blocked", "polling"])
+@pytest.mark.long
 def test_uneven_loaders_are_explained_and_can_be_aborted(launch, processes, server, flags):
     children = launch("uneven_loaders", 2, *flags)
     until(
@@ -60,12 +62,14 @@ def test_uneven_loaders_are_explained_and_can_be_aborted(launch, processes, serv
         assert "PeerFailedError" in children[1].err
 
 
+@pytest.mark.long
 def test_pipeline_stages_are_explained(launch, processes, server):
     launch("pipeline_steps", 3)
     until(lambda: any(m.progress.phase == "loss" for m in server.status("pipeline").members))
     why(processes, server, "pipeline", r"send\W+to rank 1", r"from rank 1", "broadcast", "loss")
 
 
+@pytest.mark.long
 def test_the_progress_deadline_ends_the_pipeline(launch, server):
     children = launch("pipeline_steps", 3, RDZV_PROGRESS_DEADLINE="4s")
     for child in children:
@@ -85,6 +89,7 @@ def test_the_lock_lets_all_ranks_through(launch):
         assert (child.wait(), child.out, child.err) == (0, f"rank {rank} is ready\n", "")
 
 
+@pytest.mark.long
 def test_regroup_ends_with_the_weights_of_an_undisturbed_run(processes, server):
     def start(count):
         path = ROOT / "examples" / "regroup.py"

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.slow
 SERVER = ("rdzv-server", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--state")
 
 
+@pytest.mark.long
 def test_losing_any_one_member_of_etcd_costs_no_leadership(processes, start_server):
     etcd = Etcd(processes, 3)
     # Room for a split vote on a starved machine. An endpoint that is waited for would use it up.
@@ -33,6 +34,7 @@ def test_losing_any_one_member_of_etcd_costs_no_leadership(processes, start_serv
     assert "Active on state" not in replicas.second.log
 
 
+@pytest.mark.long
 def test_without_a_quorum_calls_wait_or_fail_clearly(processes, start_server, background):
     etcd = Etcd(processes, 3)
     replicas = Replicas(start_server, etcd.url())

@@ -35,6 +35,7 @@ def fail_over_under(trainer, replicas, tmp_path):
     assert summary.number == 1 and summary.state != GenerationSummary.FAILED
 
 
+@pytest.mark.long
 def test_torchrun(processes, replicas, tmp_path):
     (tmp_path / "train.py").write_text(_TRAINER)
     trainer = processes.start(
@@ -53,6 +54,7 @@ def test_torchrun(processes, replicas, tmp_path):
     fail_over_under(trainer, replicas, tmp_path)
 
 
+@pytest.mark.long
 def test_the_agent(processes, replicas, tmp_path):
     agent = processes.start(
         *("rdzv", "agent", "--endpoint", replicas.endpoint, "--job", "job"),

@@ -85,6 +85,7 @@ def test_rdzv_may_be_imported_before_torch(processes, server):
     assert (child.wait(), child.out) == (0, "True job 0 1\n")
 
 
+@pytest.mark.long
 def test_init_destroy_init_by_either_way_and_leaks_nothing(processes, server):
     source = """
         import os, threading, time
@@ -162,6 +163,7 @@ def test_the_scripts_timeout_bounds_the_join(processes, server):
     child.expect(r"Timed out after 3.0 s.*Missing: rank 1")
 
 
+@pytest.mark.long
 def test_stock_torchrun_passes_rdzv_url_on(processes, server):
     agent = processes.run(
         *(sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2),

@@ -29,6 +29,7 @@ def launch(processes, tmp_path):
     return launch
 
 
+@pytest.mark.long
 def test_srun(launch):
     for name in ("slurmctld", "slurmd", "munged"):
         program(name)
@@ -49,6 +50,7 @@ def test_sbatch_without_srun_fails_at_once(processes):
     assert "Put `srun` before the command" in (processes.folder / "said").read_text()
 
 
+@pytest.mark.long
 def test_mpirun(launch):
     flags = ("--allow-run-as-root", "--oversubscribe", "-n", 2, "-x", f"RDZV_URL={URL}")
     lines, seals = launch(program("mpirun"), *flags, *HELLO)
@@ -57,6 +59,7 @@ def test_mpirun(launch):
     assert "pmix-" in seals[0]
 
 
+@pytest.mark.long
 def test_accelerate_launch_with_the_backend(launch):
     """--multi_gpu is what makes it use torchrun. The script itself stays on the CPU."""
     lines, seals = launch(
@@ -69,6 +72,7 @@ def test_accelerate_launch_with_the_backend(launch):
     assert [seal.partition(",")[0] for seal in seals] == ["job/nodes", "job"]
 
 
+@pytest.mark.long
 def test_lightning_starts_its_own_ranks(launch):
     lines, seals = launch(sys.executable, SCRIPTS / "with_lightning.py", RDZV_URL=URL)
     assert lines == ["4 steps on 2 ranks"]

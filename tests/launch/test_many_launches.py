@@ -66,6 +66,7 @@ def cross(processes, server, first, second):
 
 
 @pytest.mark.parametrize("launcher", ["spawn", "torchrun"])
+@pytest.mark.long
 def test_two_trials_of_one_job_never_mix(processes, server, launcher):
     url = f"rdzv://{server.endpoint}/job"
     first, second = (start(processes, launcher, value, url) for value in (1, 100))
@@ -77,6 +78,7 @@ def test_two_trials_of_one_job_never_mix(processes, server, launcher):
     assert len(re.findall(refusal, first.out)) == 2
 
 
+@pytest.mark.long
 def test_without_a_job_each_trial_is_one(processes, server):
     url = f"rdzv://{server.endpoint}"
     first, second = (start(processes, "spawn", value, url) for value in (1, 100))
@@ -87,6 +89,7 @@ def test_without_a_job_each_trial_is_one(processes, server):
     assert [(trial.wait(), trial.err) for trial in (first, second)] == [(0, "")] * 2
 
 
+@pytest.mark.long
 def test_two_spawns_on_one_port_do_not_mix(processes, server):
     url, port = f"rdzv://{server.endpoint}", free_port()
     first, second = (start(processes, "spawn", value, url, port) for value in (1, 100))
@@ -95,6 +98,7 @@ def test_two_spawns_on_one_port_do_not_mix(processes, server):
     assert f"MASTER_PORT {port} is taken" in first.err
 
 
+@pytest.mark.long
 def test_two_spawns_that_make_one_world_meet_at_once(processes, server):
     source = """
         import sys, torch, torch.distributed as dist

@@ -35,6 +35,7 @@ def test_grpcs_own_support_for_gevent_is_not_refused(processes, server):
     assert (child.wait(), child.out) == (0, "7\n")
 
 
+@pytest.mark.long
 def test_an_unedited_script_on_green_threads_runs_on_torchs_store(processes):
     child = processes.python(
         patched("gevent", "import torch.distributed as d; d.init_process_group('gloo')"),

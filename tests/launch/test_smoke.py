@@ -56,6 +56,7 @@ def test_an_unedited_script_under_rdzv_url(processes, server):
 
 
 @needs_entry_points
+@pytest.mark.long
 def test_torchrun_trains_on_after_a_kill(processes, server, tmp_path):
     flags = ("--max-restarts", 1, "--rdzv-conf", "last_call=1h")
     victim, survivor = (torchrun(processes, server.endpoint, "1:2", *flags) for _ in range(2))

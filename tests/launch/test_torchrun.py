@@ -18,6 +18,7 @@ pytestmark = pytest.mark.slow
 NODES = "job/nodes"
 
 
+@pytest.mark.long
 def test_a_job_outlives_rank_0_and_the_server_and_lets_its_last_spare_go(
     processes, server, tmp_path
 ):
@@ -52,6 +53,7 @@ def test_a_job_outlives_rank_0_and_the_server_and_lets_its_last_spare_go(
     assert "Traceback" not in idle.err + spare.err
 
 
+@pytest.mark.long
 def test_a_job_grows_and_then_drops_a_frozen_node_at_no_cost_in_restarts(
     processes, server, tmp_path
 ):
@@ -77,6 +79,7 @@ def test_a_job_grows_and_then_drops_a_frozen_node_at_no_cost_in_restarts(
     assert second.wait() == 0
 
 
+@pytest.mark.long
 def test_an_id_works_again_after_failure_sigterm_and_success(processes, server, tmp_path):
     (tmp_path / "fail-0").touch()
     assert torchrun(processes, server.endpoint, 1).wait() == 1
@@ -105,6 +108,7 @@ def test_sigterm_ends_a_containers_first_process_while_it_waits_for_nodes(proces
     assert node.wait(30) == 128 + signal.SIGTERM
 
 
+@pytest.mark.long
 def test_nodes_on_separate_hosts_reach_master_addr_and_keep_the_token_to_themselves(
     processes, tmp_path
 ):
@@ -138,6 +142,7 @@ def test_nodes_on_separate_hosts_reach_master_addr_and_keep_the_token_to_themsel
     assert token not in first.err + second.err + server.err
 
 
+@pytest.mark.long
 def test_abort_ends_an_agent_that_has_restarts_left(processes, server):
     aborted = torchrun(processes, server.endpoint, 1, "--max-restarts", 3)
     training(aborted, 1)
@@ -170,6 +175,7 @@ if torch.__version__ >= (2, 7):  # Before, these fail under c10d too.
 """
 
 
+@pytest.mark.long
 def test_workers_may_dial_master_port_serve_on_it_or_serve_beside_it(processes, server, tmp_path):
     (tmp_path / "train.py").write_text(USES_MASTER_PORT)
     node = processes.run(

@@ -76,6 +76,7 @@ def as_grafana_would(query):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_prometheus_watches_a_job_that_fails_and_reruns(processes, server):
     prometheus = Prometheus(processes, server.http)
     until(lambda: 1 in prometheus.values("up"), "the first scrape")

@@ -55,6 +55,7 @@ def refusals(raw, count):
     return [error.message for error in errors if error.code == Error.LIMIT]
 
 
+@pytest.mark.long
 def test_a_client_that_never_reads(server, raw):
     put(raw, b"k", BIG)
     # Past the limit it gets small errors, and once those have piled up too, it is cut off.

@@ -30,6 +30,7 @@ def watch():
         channel.close()
 
 
+@pytest.mark.long
 def test_a_stalled_rank_outlives_new_tokens_and_certificates(
     start_server, processes, pki, tmp_path
 ):

@@ -174,7 +174,13 @@ BUGS = {
     snapshots_forget_replies: "Operation|blocked for ever|values",
 }
 # Where the search starts for a bug that few schedules show. It goes on through all the others.
-FIRST_SEED = {snapshots_forget_replies: 1673, relays_hold_no_presence: 855}
+FIRST_SEED = {
+    snapshots_forget_replies: 1673,
+    relays_hold_no_presence: 855,
+    waits_outlive_a_presumed_death: 583,
+    statuses_merge: 222,
+    the_last_resort_comes_first: 125,
+}
 
 
 @pytest.mark.slow

@@ -54,6 +54,7 @@ LIGHTNING = """
 
 
 @pytest.mark.parametrize("source", [HUGGING_FACE, LIGHTNING], ids=["hugging face", "lightning"])
+@pytest.mark.long
 def test_a_trainer_reports_progress_saves_and_stops(source, processes, start_server):
     server = start_server(lease=9)
     env = {"RDZV_URL": f"rdzv://{server.endpoint}/job", "HF_HUB_OFFLINE": 1, "WORLD_SIZE": 2}

@@ -51,6 +51,7 @@ def train(processes, server):
         ("drain", [1, 1, 1], "b is drained"),
     ],
 )
+@pytest.mark.long
 def test_all_stop_at_the_same_step(how, strides, reason, train, server):
     ranks, cli = train(strides, RDZV_STOP_ON=" term, SIGUSR1"), Cli(server)
     if how == "signal":
@@ -71,6 +72,7 @@ def test_all_stop_at_the_same_step(how, strides, reason, train, server):
     assert reason in text
 
 
+@pytest.mark.long
 def test_with_a_rank_that_never_polls_it_trains_on_and_a_signal_takes_its_course(train, server):
     ranks, cli = train([1, 0, 1], RDZV_STOP_ON="TERM", RDZV_STOP_TIMEOUT="1"), Cli(server)
     outcome = cli.run("stop", "job", "--timeout", "1s", "--wait")

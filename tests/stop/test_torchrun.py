@@ -11,6 +11,7 @@ from tests.launch.nodes import torchrun, training
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.long
 def test_a_scale_up_a_drain_and_a_sigterm_cost_no_step_and_no_restart(processes, server, tmp_path):
     def node(host):
         script, flags = Path(__file__).with_name("saving.py"), ("--rdzv-conf", "last_call=0.1")

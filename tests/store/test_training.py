@@ -56,6 +56,7 @@ NURSERY = """
 """
 
 
+@pytest.mark.long
 def test_a_rerun_with_staggered_starts_never_meets_a_dead_peer(server, start):
     nursery = start(NURSERY)
 
@@ -127,6 +128,7 @@ def test_a_healthy_job_is_not_harmed_and_says_nothing(server, start):
     assert server.status().generation.state == GenerationSummary.FINISHED
 
 
+@pytest.mark.long
 def test_the_exception_of_an_mp_spawn_worker_reaches_its_peer(server, start):
     launcher = start(
         """

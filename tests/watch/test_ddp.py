@@ -11,6 +11,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("variables", [{}, {"TORCH_FR_BUFFER_SIZE": 0}], ids=["default", "off"])
+@pytest.mark.long
 def test_a_backward_pass_is_shown_and_released(server, processes, fresh_world, variables):
     def why():
         return processes.run(sys.executable, "-m", "rdzv_cli", "why", "job", "-e", server.endpoint)

@@ -34,6 +34,7 @@ def healthy(ranks):
     assert not any("Breaking" in rank.log for rank in ranks)
 
 
+@pytest.mark.long
 def test_a_long_barrier(server, world):
     ranks = world(2)
     ranks.join(server.endpoint)
@@ -42,6 +43,7 @@ def test_a_long_barrier(server, world):
     assert [rank.log for rank in ranks] == ["", ""]
 
 
+@pytest.mark.long
 def test_a_rank_is_cut_off_and_the_job_trains_on_and_checkpoints(server, proxy, world, tmp_path):
     ranks, flag = world(3), tmp_path / "enough"
     ranks.join(server.endpoint, server.endpoint, proxy.endpoint)
@@ -153,6 +155,7 @@ def test_a_rank_that_has_destroyed_its_group_may_exit_abruptly(server, world):
     assert (ranks[0].run("1 + 1"), ranks[0].log) == (2, "")
 
 
+@pytest.mark.long
 def test_a_job_can_ask_for_a_longer_lease(server, world):
     ranks = world(2)
     ranks.join(server.endpoint, options="lease_ttl='10m'")

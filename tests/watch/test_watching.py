@@ -98,6 +98,7 @@ def test_an_inspection_keeps_nothing_of_the_training_loop_alive(server, world):
     assert ranks[0].result() is True
 
 
+@pytest.mark.long
 def test_without_a_recorder_frames_still_tell_and_release(server, fresh_world):
     ranks = fresh_world(2)
     ranks.run("del torch._C._distributed_c10d._dump_fr_trace")  # As in torch 2.4.
