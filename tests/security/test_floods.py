@@ -140,7 +140,8 @@ def test_a_writer_that_outruns_the_disk(start_server, tmp_path):
         before = process.memory_info().rss
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (MIB, resource.RLIM_INFINITY))
         sent = 0
-        while sent < 100 and raw.write(_set(raw), timeout=2):
+        # Each write outwaits the server's next attempt to write its state anew.
+        while sent < 40 and raw.write(_set(raw), timeout=6):
             sent += 1
         assert sent < 30
         assert process.memory_info().rss - before < 400 * MIB

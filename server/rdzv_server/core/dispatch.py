@@ -85,16 +85,22 @@ def _from_member(ctx: Context, link: Link, member: Member, message: pb.ClientMes
 
 def limit_backlog(ctx: Context, link: Link, size: int) -> None:
     """After each message. Without this, one that writes faster than the disk fills the memory."""
-    if link.entry != ctx.taken:
+    if _entry_is_next(ctx, link):
         link.entry, link.entry_bytes = ctx.taken, 0
     link.entry_bytes += size
     if link.entry_bytes > _LARGE_WRITE and link.paused is None and _is_ahead(ctx, link):
         link.paused = pb.ClientMessage()
 
 
+def _entry_is_next(ctx: Context, link: Link) -> bool:
+    """Taken, and all before it saved. A stuck journal takes an entry at each attempt."""
+    return link.entry < ctx.taken and link.entry <= ctx.outbox.durable
+
+
 def _is_ahead(ctx: Context, link: Link) -> bool:
     """Of the journal, or of the snapshot that is being written."""
-    if link.entry_bytes > _ENTRY_BYTES and link.entry == ctx.taken and ctx.unsaved:
+    has_entry = ctx.unsaved or link.entry < ctx.taken
+    if link.entry_bytes > _ENTRY_BYTES and has_entry and not _entry_is_next(ctx, link):
         return True
     its_entry = min(link.entry + 1, ctx.taken + ctx.unsaved)
     return link.entry_bytes > _LARGE_WRITE and ctx.snapshot_pace < its_entry
