@@ -160,8 +160,10 @@ class Child:
         for process in self.family():
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)  # Orphans of a child that has exited.
+        # Once the child is reaped, a process with its id is a stranger, and so is that group.
+        if self.popen.returncode is None or not psutil.pid_exists(self.pid):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)  # Orphans of a child that has exited.
         self.popen.wait()
         with contextlib.suppress(OSError):
             self.popen.stdin.close()
