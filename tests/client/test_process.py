@@ -89,18 +89,17 @@ def test_a_forked_child_does_not_keep_its_dead_parent_alive(start_server, puppet
 
 @pytest.mark.parametrize(
     "first",
-    [
-        "import grpc",
-        pytest.param(
-            "import grpc; use(grpc)",
-            marks=pytest.mark.xfail(reason="gRPC has settled what it logs, and logs each fork"),
-        ),
-        "os.environ['GRPC_VERBOSITY'] = 'ERROR'; import grpc; use(grpc)",
-    ],
-    ids=["imported", "used", "used, with the remedy"],
+    ["import grpc", "os.environ['GRPC_VERBOSITY'] = 'ERROR'; import grpc; use(grpc)"],
+    ids=["imported", "used, with the remedy"],
 )
 def test_a_fork_is_quiet_also_where_grpc_came_first(server, processes, first):
     children.check_quiet_forks(processes, server, sys.executable, first)
+
+
+def test_a_fork_is_harmless_where_grpc_has_settled_what_it_logs(server, processes):
+    """It then logs a fork that comes while a thread is sending, which rdzv cannot prevent."""
+    err = children.fork_often(processes, server, sys.executable, "import grpc; use(grpc)")
+    assert err.count("skipping fork() handlers") < children.FORKS
 
 
 def test_multiprocessing_children_leave_and_report_their_failures(server, processes):

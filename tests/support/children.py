@@ -60,6 +60,7 @@ with rdzv.join(sys.argv[1], "parent", 0, 1) as group:
         assert child.exitcode == 0
 """
 
+FORKS = 8
 _FORKS = """
 import os, signal, sys, time
 
@@ -72,7 +73,7 @@ def use(grpc):
 import rdzv
 
 group = rdzv.join(sys.argv[1], "forks", 0, 1)
-for total in range(1, 9):
+for total in range(1, {forks} + 1):
     if not os.fork():
         time.sleep(0.05)
         os._exit(0)
@@ -109,6 +110,10 @@ def join_after_fork(processes, server, python, **env):
     return said
 
 
+def fork_often(processes, server, python, first):
+    """Returns the standard error. `first` runs before rdzv is imported."""
+    return _run(processes, python, _FORKS.format(first=first, forks=FORKS), server.endpoint).err
+
+
 def check_quiet_forks(processes, server, python, first=""):
-    """`first` runs before rdzv is imported."""
-    assert _run(processes, python, _FORKS.format(first=first), server.endpoint).err == ""
+    assert fork_often(processes, server, python, first) == ""

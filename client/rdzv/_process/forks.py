@@ -23,7 +23,7 @@ def _installed() -> tuple[int, ...]:
 
 _VERSION = _installed()
 
-# Some versions read these variables once, on import. gRPC would log every fork and every failed
+# Some versions read these variables once, on import. gRPC would log some forks and every failed
 # handshake of a healthy job, and what matters reaches the user as our errors.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 if _VERSION < _STARTS_AFRESH:  # While no thread waits in gRPC, these do I/O only this often.
@@ -40,6 +40,11 @@ if _VERSION == _CRASHES and _FORK_SUPPORT not in os.environ:
 
 def support_is_off() -> bool:
     return os.environ.get(_FORK_SUPPORT, "").strip().lower() in ("0", "false", "no")
+
+
+def wakes_lost_threads() -> bool:
+    """With fork support off nothing runs in a child. With it on, gRPC pauses its own threads."""
+    return _VERSION >= _CRASHES and _FORK_SUPPORT not in os.environ
 
 
 def remedy() -> str:

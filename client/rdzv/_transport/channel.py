@@ -8,7 +8,7 @@ import grpc
 
 from rdzv._protocol.reconnect import Answer, Target, turn
 from rdzv._protocol.status import DEFAULT_WELCOME, SILENT
-from rdzv._transport import handshake
+from rdzv._transport import handshake, pollers
 from rdzv._transport.credentials import Tls, Token
 from rdzv_proto import limits, released, tokens
 from rdzv_proto.address import Address
@@ -168,17 +168,18 @@ class Server:
         return api.secure_channel(uri, grpc.ssl_channel_credentials(*self.tls.current()), options)
 
     def ask(self, channel: Any, world_size: int = 1) -> Any:
-        """Starts a probe. On a channel of `grpc.aio`, the result is to be awaited."""
+        """Starts a probe. Returns a future, or on a channel of `grpc.aio` something to await."""
         call = channel.unary_unary(_INFO, response_deserializer=InfoResponse.FromString)
         within = max(_PROBE_WITHIN, stream_timing(world_size).connect)
-        return call(b"", timeout=within, metadata=self.metadata())
+        begin = getattr(call, "future", call)
+        return pollers.start(channel, begin, b"", timeout=within, metadata=self.metadata())
 
     def probe(
         self, channel: grpc.Channel, target: Target, welcomed: bool = False, world_size: int = 1
     ) -> Answer:
         """Blocks until the server has answered, or the channel is closed."""
         try:
-            return answer_of(self.ask(channel, world_size))
+            return answer_of(self.ask(channel, world_size).result())
         except grpc.RpcError as error:
             return self.explain(error, target, welcomed)
 

@@ -14,7 +14,7 @@ import grpc
 
 from rdzv._errors import UNAVAILABLE
 from rdzv._protocol.reconnect import Reconnect, Target
-from rdzv._transport import channel
+from rdzv._transport import channel, pollers
 from rdzv._transport.roles import Role
 from rdzv_proto.address import Address
 from rdzv_proto.v1.types_pb2 import Error
@@ -96,7 +96,7 @@ class Driver(abc.ABC):
     def _attach(self, own: Any, *messages: Iterator[bytes]) -> Any:
         with self.lock:
             method, metadata = self._role.method, self._role.metadata()
-        return own.stream_stream(method)(*messages, metadata=metadata)
+        return pollers.start(own, own.stream_stream(method), *messages, metadata=metadata)
 
     def look_up(self, endpoint: Address) -> None:
         def run() -> None:

@@ -100,8 +100,8 @@ class Presence:
         ]
 
 
-# gRPC starts its threads again in a forked child. There they would reconnect as the parent, and
-# often crash the child in doing so. So no presence is open during a fork.
+# gRPC starts its threads again in a forked child. There they would reconnect as the parent, so no
+# presence is open during a fork.
 
 
 def _before_fork() -> None:
