@@ -99,7 +99,7 @@ def test_a_fork_is_quiet_also_where_grpc_came_first(server, processes, first):
 def test_a_fork_is_harmless_where_grpc_has_settled_what_it_logs(server, processes):
     """It then logs a fork that comes while a thread is sending, which rdzv cannot prevent."""
     err = children.fork_often(processes, server, sys.executable, "import grpc; use(grpc)")
-    assert err.count("skipping fork() handlers") < children.FORKS
+    assert err.count("skipping fork() handlers") < children.FORK_COUNT
 
 
 def test_multiprocessing_children_leave_and_report_their_failures(server, processes):

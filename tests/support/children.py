@@ -60,7 +60,7 @@ with rdzv.join(sys.argv[1], "parent", 0, 1) as group:
         assert child.exitcode == 0
 """
 
-FORKS = 8
+FORK_COUNT = 8
 _FORKS = """
 import os, signal, sys, time
 
@@ -112,7 +112,8 @@ def join_after_fork(processes, server, python, **env):
 
 def fork_often(processes, server, python, first):
     """Returns the standard error. `first` runs before rdzv is imported."""
-    return _run(processes, python, _FORKS.format(first=first, forks=FORKS), server.endpoint).err
+    script = _FORKS.format(first=first, forks=FORK_COUNT)
+    return _run(processes, python, script, server.endpoint).err
 
 
 def check_quiet_forks(processes, server, python, first=""):

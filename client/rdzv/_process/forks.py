@@ -43,7 +43,11 @@ def support_is_off() -> bool:
 
 
 def wakes_lost_threads() -> bool:
-    """With fork support off nothing runs in a child. With it on, gRPC pauses its own threads."""
+    """Whether gRPC, in a forked child, wakes polling threads that only the parent has.
+
+    It does so with the variable unset. With fork support off, gRPC runs nothing in a child, and
+    with it on, gRPC pauses those threads itself.
+    """
     return _VERSION >= _CRASHES and _FORK_SUPPORT not in os.environ
 
 
