@@ -8,6 +8,7 @@ from rdzv_server.core import Core, Limits, Link, Timing
 class Stage:
     def __init__(self, limits=None):
         self.now, self.disk, self.limits = 0.0, [], limits or Limits()
+        self.events = []
         self.slow = set()  # Sessions whose messages from the server wait, and so become one.
         self.start_server()
 
@@ -67,7 +68,9 @@ class Stage:
             for session, link in self.links.items():
                 if (data := session.outgoing(self.now)) is not None:
                     self.core.receive(link, data)
-            if (ready := self.core.ready(save=True)).entry:
+            ready = self.core.ready(save=True)
+            self.events += ready.events
+            if ready.entry:
                 self.disk.append(ready.entry)
                 self.core.committed(ready.commit)
             for session, link in list(self.links.items()):

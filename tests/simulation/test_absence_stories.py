@@ -3,8 +3,10 @@
 import pytest
 
 from rdzv._policy import Action, decide
+from rdzv._protocol.session import Session
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.types_pb2 import Cause, Elastic, Error, GenerationSummary, Process
+from rdzv_server.core import Link
 from tests.simulation.stage import Stage, succeeded
 
 WRITE = {"add": pb.Add(key=b"n", amount=1)}
@@ -273,3 +275,38 @@ def test_the_first_node_back_from_an_outage_blames_nobody_by_joining_again(stage
     stage.wait(2.0)
     stage.join(after=nodes[1], elastic=elastic)
     assert shown(stage).state == GenerationSummary.REFORMED
+
+
+def test_a_rack_that_goes_and_comes_costs_each_member_of_a_large_job_few_messages(stage):
+    sessions = [Session(pb.Join(job="job", rank=rank, world_size=400)) for rank in range(400)]
+    for session in sessions:
+        stage.links[session] = Link()
+        session.opened()
+    stage.settle()
+    zero, rack, told = sessions[0], sessions[-50:], []
+    zero.receive = lambda data, now, receive=zero.receive: (
+        told.extend(pb.ServerMessage.FromString(data).absences),
+        receive(data, now),
+    )
+    for session in rack:
+        stage.core.closed(stage.links.pop(session))
+        session.closed()
+    stage.wait(4.0)
+    assert len(zero.status.absences.ranks) == 50
+    for session in rack:
+        stage.links[session] = Link()
+        session.opened()
+    stage.wait(0.2)
+    assert not zero.status.cause.kind
+    assert len(told) <= 3
+
+
+def test_each_presumed_death_is_logged_under_its_own_rank(stage):
+    _, one, two = stage.launch(3)
+    for session in (one, two):
+        stage.disconnect(session)
+        stage.wait(4.0)
+    named = [
+        event.text.split("back: ")[1][:6] for event in stage.events if event.kind == "presumed"
+    ]
+    assert named == ["rank 1", "rank 2"]

@@ -32,20 +32,22 @@ def expired(ctx: Context, generation: Generation, members: list[tuple[Member, Ab
         else:
             member.parting = Parting(absence.missing_since(generation.timing), cause)
             endings.die(ctx, member, cause)
-    if not any(member in generation.presumed for member, _ in members):
+    first = next((member for member, _ in members if member in generation.presumed), None)
+    if first is None:
         return
-    staying = len(generation.present()) - len(generation.presumed)
+    staying = generation.size - len(generation.left) - len(generation.presumed)
     # Launchers that are enough for the next generation form it at once.
     if generation.terms.elastic and generation.terms.size_for(staying) >= generation.terms.least:
         endings.confirm(ctx, generation)
     elif any(member.link and not member.withdraws for member in generation.members):
         endings.confirm(ctx, generation)  # It could not be told of a withdrawal.
     elif not end_waits(ctx, generation):
-        cause = generation.presumed_cause()
+        cause = generation.presumed[first][0]
         text = f"{phrases.where(generation)}, has failed unless that rank is back: {cause.summary}"
         ctx.log("presumed", generation.job, text, warning=True)
-        ctx.outbox.send_all(generation.links(), announcements.absences_message(generation))
-        _ask(ctx, generation, generation.links())
+        announcements.announce_absences(ctx, generation)
+        gap = announcements.gap(generation)
+        ctx.timers.throttle((generation, "vouch"), gap, lambda: _ask(ctx, generation))
         if launches.with_terms(generation.job, generation.terms) and not generation.terms.elastic:
             text = f"Others wait for the members of {phrases.where(generation)}, to join the next."
             announcements.ask_to_regather(ctx, generation, 1, text)
@@ -78,7 +80,7 @@ def withdraw(ctx: Context, generation: Generation, members: list[Member], how: s
     del summary.withdrawn[:-_NOTED]
     ctx.record(generation.job, ended=summary)
     ctx.log("withdrawn", generation.job, f"{causes[0].summary} But it is alive, and {how}.")
-    ctx.outbox.send_all(generation.links(), announcements.absences_message(generation))
+    announcements.announce_absences(ctx, generation)
     if not generation.presumed and not generation.left:
         announcements.ask_to_regather(ctx, generation, 0)
         generation.drains_seen = -1
@@ -124,8 +126,12 @@ def ask_peers(ctx: Context, generation: Generation, links: list[Link]) -> None:
 
 
 def _ask(
-    ctx: Context, generation: Generation, links: list[Link], workers: Generation | None = None
+    ctx: Context,
+    generation: Generation,
+    links: list[Link] | None = None,
+    workers: Generation | None = None,
 ) -> None:
+    """With no links, everybody."""
     if not (absent := _endangered(ctx, generation)):
         return
     since = max(absence.missing_since(generation.timing) for absence in absent.values())
@@ -137,7 +143,7 @@ def _ask(
         ranks = {m.rank for m in workers.members if _node_of(m) in ranks}
     question = pb.Vouch(ranks=sorted(ranks), within=max(0.0, ctx.now - since), token=since)
     message = wire.message(vouch=[question])
-    for link in links:
+    for link in generation.links() if links is None else links:
         if link.unread <= ctx.limits.unread_bytes:
             ctx.outbox.send_now(link, message)
 

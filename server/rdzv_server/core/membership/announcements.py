@@ -2,6 +2,7 @@
 
 import math
 
+from rdzv_proto import limits
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.types_pb2 import Cause
 from rdzv_server.core.membership import torchrun
@@ -11,6 +12,7 @@ from rdzv_server.core.state.model import Generation, Member
 from rdzv_server.core.state.transitions import DEAD
 
 _NAMED = 64  # Absent ranks that members are told by number.
+_GAP_A_RANK = 5e-5
 
 
 def note_gone(ctx: Context, member: Member) -> None:
@@ -41,6 +43,18 @@ def announce(ctx: Context, generation: Generation) -> None:
 def ended_message(generation: Generation) -> wire.Parts:
     ended = pb.Ended(cause=generation.summary.cause, peers_gone=bool(generation.gone))
     return wire.status("ended", ended) + absences_message(generation)
+
+
+def gap(generation: Generation) -> float:
+    """Between two messages to all. Whole racks go and come, one member after another."""
+    return generation.size * _GAP_A_RANK if generation.size > limits.SMALL_JOB else 0.0
+
+
+def announce_absences(ctx: Context, generation: Generation) -> None:
+    def tell() -> None:
+        ctx.outbox.send_all(generation.links(), absences_message(generation))
+
+    ctx.timers.throttle((generation, "absences"), gap(generation), tell)
 
 
 def absences_message(generation: Generation) -> wire.Parts:

@@ -27,7 +27,7 @@ def leave(ctx: Context, member: Member, rejoining: bool = False) -> None:
         if generation.running:
             _reform(ctx, member)
     elif withdrawn:
-        ctx.outbox.send_all(generation.links(), announcements.absences_message(generation))
+        announcements.announce_absences(ctx, generation)
     generation.leases.revoke(member)
     ctx.record(generation.job, departed=Departed(rank=member.rank))
     if generation.running and member.stop_request and member.stop_request.departing:
