@@ -25,11 +25,12 @@ REFUSED, ACTIVE = Answer("connection refused"), Answer(state_id="ours")
 class Network:
     """Each address answers at once as `answers` says, or with None never."""
 
-    def __init__(self, endpoints, answers, size=2):
+    def __init__(self, endpoints, answers, size=2, compares=True):
         self.now, self.answers, self.dns = 0.0, answers, [ONE]
         self.log, self._events, self.probes = [], [], 0
         self.session = Session(pb.Join(job="job", world_size=size))
         self.reconnect = Reconnect(self.session, endpoints, self, random.Random(0).random)
+        self.reconnect.compares = compares
         self.run(2)
 
     def run(self, seconds):
@@ -263,3 +264,24 @@ def test_retries_leave_a_seeded_programs_random_numbers_alone(server):
     with pytest.raises(rdzv.UnavailableError):
         server.join(0, 1, timeout=0.5)
     assert random.getstate() == state
+
+
+def test_one_that_leaves_the_comparing_to_others_waits_its_turn_before_it_searches():
+    network = Network([ONE, TWO], {ONE: None, TWO: ACTIVE}, size=98_304, compares=False)
+    network.run(45)
+    assert (network.log, network.probes) == ([("dial", ONE)], 0)
+    network.run(5)
+    assert network.connected_to == TWO
+
+
+def test_a_large_job_dials_a_dead_server_rarely_and_is_back_within_a_lease():
+    network = Network([ONE], {ONE: ACTIVE}, size=98_304)
+    network.answers[ONE] = REFUSED
+    network.reset()
+    network.run(4)
+    network.log.clear()
+    network.run(600)
+    assert len(network.log) < 110
+    network.answers[ONE] = ACTIVE
+    network.run(10)
+    assert network.connected_to == ONE

@@ -192,10 +192,11 @@ def test_a_relay_that_breaks_a_limit_is_refused(bundles, why):
             channels.receive(pb.Bundle(frames=bundle).SerializeToString())
 
 
-@pytest.mark.parametrize(("size", "least", "most"), [(2, 2, 4), (98_304, 49, 61)])
+@pytest.mark.parametrize(("size", "least", "most"), [(2, 2, 4), (98_304, 98, 101)])
 def test_a_relay_searches_for_another_server_only_once_its_turn_is_overdue(size, least, most):
     uplink = Uplink(size)
-    RelayRole(Server(()), uplink).timing(alternatives=True)
+    timing = RelayRole(Server(()), uplink).timing(alternatives=True)
+    assert timing.ping + timing.patience < 22  # gRPC finds one that is frozen or cut off.
     uplink.opened()
     uplink.receive(pb.Bundle(welcome=DEFAULT_WELCOME).SerializeToString(), 0.0)
     for now in range(100):

@@ -154,7 +154,7 @@ class Carried:
     def hold_presence(self, name):
         key = presence.parse(name)
         self.core.set_presence(*key, True)
-        return lambda: self.core.set_presence(*key, False)
+        return lambda extra_grace: self.core.set_presence(*key, False, extra_grace)
 
     def wake(self):
         pass

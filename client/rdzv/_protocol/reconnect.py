@@ -148,6 +148,7 @@ class Reconnect:
         self._dialled_at = self._compare_since = self._compare_until = math.inf
         self._failed = self._dropped = False
         self._lost_at = -math.inf  # When a stream that had served ended.
+        self.compares = True  # Set before the first stream: see `_comparing`.
         self.relayed = False  # Set before the first stream, to dial RELAY.
         self._relays_target: Target | None = None
 
@@ -158,7 +159,8 @@ class Reconnect:
     @property
     def _slow(self) -> float:
         """A large job keeps its server busy, and must not make that worse by searching."""
-        return 0.25 + min(self._session.size / 500, 10.0)
+        size, first = self._session.size, self._session.status.welcome is None
+        return 0.25 + max(min(size / 500, 10.0), turn(size) * (first and not self.compares))
 
     def _pause(self, what: Target | Address | None, pause: float, now: float) -> float:
         """Nor may it flood a standby. Only its dials must stay quick, while the grace runs."""
@@ -167,7 +169,9 @@ class Reconnect:
         dials = what is None and (self.relayed or self._dropped or now < self._lost_at + grace)
         if dials or isinstance(what, Address):
             return pause
-        return max(pause, min(self._session.size * _PAUSE_A_RANK, welcome.lease_ttl / 3))
+        # A new server waits a lease from its first contact, and a probe must leave time for a dial.
+        longest = welcome.lease_ttl * (2 / 3 if what is None else 1 / 3)
+        return max(pause, min(self._session.size * _PAUSE_A_RANK, longest))
 
     @property
     def wanted(self) -> bool:
@@ -201,7 +205,7 @@ class Reconnect:
 
     def _comparing(self, targets: list[Target], now: float) -> bool:
         """Before the first stream, the servers of a list are asked whether they share a state."""
-        if len(self._addresses) < 2 or self._dialled_at < math.inf:
+        if not self.compares or len(self._addresses) < 2 or self._dialled_at < math.inf:
             return False
         self._compare_since = min(self._compare_since, now)
         # A stream beside a probe that is still in line would take the server a second file.

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 
 from rdzv._protocol import frames
 from rdzv._protocol.status import DEFAULT_WELCOME, Status
-from rdzv_proto import limits, presence, relay
+from rdzv_proto import limits, pace, presence, relay
 from rdzv_proto.v1 import relay_pb2 as pb
 from rdzv_proto.v1.member_pb2 import Sealed, Welcome
 from rdzv_proto.v1.types_pb2 import Error
@@ -46,6 +46,7 @@ class Channel:
     greeting: pb.Greeting
     job: str
     pause: float  # For each of its messages.
+    ranks: int  # Of its job.
     number: int = 0  # On the current stream, or 0.
     ended: bool = False  # Its member's stream has, and it is a presence.
     gone: bool = False  # Its connection has closed.
@@ -90,6 +91,7 @@ class Uplink:
         self.route = pb.Route()  # The address that was dialled last.
         # Where another server may take over: when to ping, and how long to wait for the answer.
         self.patience: tuple[float, float] | None = None
+        self.extra_grace = 0.0  # As in Bundle.
         self.outdated = False  # The stream's keepalive does not suit the server's lease.
         self._up = False
         self._assumed = DEFAULT_WELCOME
@@ -114,7 +116,8 @@ class Uplink:
 
     @property
     def _beat_interval(self) -> float:
-        return self.welcome.heartbeat_interval - self.tick_interval / 2
+        ranks = min((channel.ranks for channel in self.channels), default=0)
+        return pace.heartbeat_interval(self.welcome.lease_ttl, ranks) - self.tick_interval / 2
 
     @property
     def news(self) -> object:
@@ -142,9 +145,12 @@ class Uplink:
     def add(self, connection: Connection, greeting: pb.Greeting) -> Channel:
         size = greeting.world_size
         pause = size * _PAUSE_A_RANK if size > limits.SMALL_JOB else 0.0
-        channel = Channel(connection, greeting, greeting.job, pause)
+        ranks = pace.ranks_of(greeting.job, size)
+        channel = Channel(connection, greeting, greeting.job, pause, ranks)
         self.channels[channel] = None
-        self.size = max(self.size, size)
+        self.size = max(self.size, ranks)
+        if ranks < self.size:  # The next beat may be planned for a larger job.
+            self._beat_at = 0.0
         self._streams[channel.job] += 1
         self._tell_route(channel)
         return channel
@@ -314,6 +320,8 @@ class Uplink:
         if not self._up or not (self._urgent or now >= self.heartbeat_due):
             return None
         bundle, room = pb.Bundle(ping=self._ping), relay.BUNDLE_BYTES
+        if self._ready and not self._last_number:
+            bundle.extra_grace = self.extra_grace
         for channel in list(self._ready):
             del self._ready[channel]
             room -= self._send(channel, bundle)

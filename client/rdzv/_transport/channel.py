@@ -75,6 +75,10 @@ class Timing(NamedTuple):
     connect: float
     pause: float  # The longest between two attempts to connect.
 
+    def once(self) -> "Timing":
+        """For a channel that is closed when it fails, so that gRPC does not try again meanwhile."""
+        return self._replace(pause=0.8 * self.connect)  # A longer one would extend `connect`.
+
 
 def stream_timing(world_size: int = 1, *, alternatives: bool = False) -> Timing:
     """With `alternatives` there may be another server, so a silent one is given up sooner."""
@@ -87,7 +91,7 @@ def stream_timing(world_size: int = 1, *, alternatives: bool = False) -> Timing:
 
 def probe_timing(world_size: int) -> Timing:
     """A probe has a deadline. Pings from all who wait for an answer would only delay theirs."""
-    return stream_timing(world_size, alternatives=True)._replace(ping=limits.DURATION)
+    return stream_timing(world_size, alternatives=True)._replace(ping=limits.DURATION).once()
 
 
 def lease_timing(world_size: int, welcome: Welcome | None) -> Timing:

@@ -14,6 +14,9 @@ from rdzv_proto.v1.relay_pb2 import Route
 from rdzv_proto.v1.types_pb2 import Error
 
 _REREAD_EVERY = 60.0  # gRPC reconnects a presence with the certificates that it was given.
+# A job's nodes together then ping 1,250 times a second. Each does within half a lease, or the
+# server would ping it too.
+_PING_A_RANK = 1e-4
 
 
 class Role(Protocol):
@@ -120,9 +123,13 @@ class RelayRole:
         uplink = self.caller
         search = channel.stream_timing(uplink.size, alternatives=alternatives)
         # Unlike gRPC's pings, a relay's own wait in line with the job's messages.
-        patience = max(search.patience, turn(uplink.size))
-        uplink.patience = (search.ping, patience) if alternatives else None
-        return channel.lease_timing(uplink.size, uplink.welcome)._replace(connect=search.connect)
+        wait = turn(uplink.size)
+        patience = max(search.ping, wait), max(search.patience, wait)
+        uplink.patience = patience if alternatives else None
+        timing = channel.lease_timing(uplink.size, uplink.welcome)
+        ping = max(timing.ping, min(uplink.size * _PING_A_RANK, 0.45 * uplink.welcome.lease_ttl))
+        uplink.extra_grace = ping - timing.ping
+        return timing._replace(ping=ping, connect=search.connect).once()
 
     def greeted(self, target: Target, headers: Any) -> None:
         self.caller.route = Route(endpoint=str(target.endpoint), address=str(target.address))

@@ -15,25 +15,25 @@ _sym_db = _symbol_database.Default()
 from rdzv_proto.v1 import member_pb2 as rdzv__proto_dot_v1_dot_member__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rdzv_proto/v1/relay.proto\x12\x07rdzv.v1\x1a\x1ardzv_proto/v1/member.proto\"w\n\x06\x42undle\x12!\n\x07welcome\x18\x01 \x01(\x0b\x32\x10.rdzv.v1.Welcome\x12\x1e\n\x06\x66rames\x18\x02 \x03(\x0b\x32\x0e.rdzv.v1.Frame\x12\x1c\n\x05\x65xits\x18\x03 \x03(\x0b\x32\r.rdzv.v1.Exit\x12\x0c\n\x04ping\x18\x04 \x01(\x08\"\xa5\x01\n\x05\x46rame\x12\x0f\n\x07\x63hannel\x18\x01 \x01(\x04\x12\r\n\x05token\x18\x02 \x01(\t\x12\x15\n\x08presence\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x11\n\x04\x64\x61ta\x18\x04 \x01(\x0cH\x01\x88\x01\x01\x12\x0c\n\x04more\x18\x05 \x01(\x08\x12\x0e\n\x06\x63redit\x18\x06 \x01(\r\x12\r\n\x05\x63lose\x18\x07 \x01(\x08\x12\x0f\n\x07\x64\x61ta_of\x18\x08 \x01(\rB\x0b\n\t_presenceB\x07\n\x05_data\"6\n\x04\x45xit\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x11\n\tmember_id\x18\x02 \x01(\x0c\x12\x0e\n\x06status\x18\x03 \x01(\x11\"\xb2\x01\n\x08Greeting\x12\x11\n\tendpoints\x18\x01 \x03(\t\x12\"\n\x03tls\x18\x02 \x01(\x0b\x32\x15.rdzv.v1.Greeting.Tls\x12\r\n\x05token\x18\x03 \x01(\t\x12\x0b\n\x03job\x18\x04 \x01(\t\x12\x11\n\tmember_id\x18\x05 \x01(\x0c\x12\x12\n\nworld_size\x18\x06 \x01(\r\x1a,\n\x03Tls\x12\n\n\x02\x63\x61\x18\x01 \x01(\t\x12\x0c\n\x04\x63\x65rt\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\";\n\x05Route\x12\x0f\n\x07trouble\x18\x01 \x01(\t\x12\x10\n\x08\x65ndpoint\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t2j\n\x05Relay\x12-\n\x05\x43\x61rry\x12\x0f.rdzv.v1.Bundle\x1a\x0f.rdzv.v1.Bundle(\x01\x30\x01\x12\x32\n\nCarryLarge\x12\x0f.rdzv.v1.Bundle\x1a\x0f.rdzv.v1.Bundle(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19rdzv_proto/v1/relay.proto\x12\x07rdzv.v1\x1a\x1ardzv_proto/v1/member.proto\"\x8c\x01\n\x06\x42undle\x12!\n\x07welcome\x18\x01 \x01(\x0b\x32\x10.rdzv.v1.Welcome\x12\x1e\n\x06\x66rames\x18\x02 \x03(\x0b\x32\x0e.rdzv.v1.Frame\x12\x1c\n\x05\x65xits\x18\x03 \x03(\x0b\x32\r.rdzv.v1.Exit\x12\x0c\n\x04ping\x18\x04 \x01(\x08\x12\x13\n\x0b\x65xtra_grace\x18\x05 \x01(\x01\"\xa5\x01\n\x05\x46rame\x12\x0f\n\x07\x63hannel\x18\x01 \x01(\x04\x12\r\n\x05token\x18\x02 \x01(\t\x12\x15\n\x08presence\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x11\n\x04\x64\x61ta\x18\x04 \x01(\x0cH\x01\x88\x01\x01\x12\x0c\n\x04more\x18\x05 \x01(\x08\x12\x0e\n\x06\x63redit\x18\x06 \x01(\r\x12\r\n\x05\x63lose\x18\x07 \x01(\x08\x12\x0f\n\x07\x64\x61ta_of\x18\x08 \x01(\rB\x0b\n\t_presenceB\x07\n\x05_data\"6\n\x04\x45xit\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x11\n\tmember_id\x18\x02 \x01(\x0c\x12\x0e\n\x06status\x18\x03 \x01(\x11\"\xb2\x01\n\x08Greeting\x12\x11\n\tendpoints\x18\x01 \x03(\t\x12\"\n\x03tls\x18\x02 \x01(\x0b\x32\x15.rdzv.v1.Greeting.Tls\x12\r\n\x05token\x18\x03 \x01(\t\x12\x0b\n\x03job\x18\x04 \x01(\t\x12\x11\n\tmember_id\x18\x05 \x01(\x0c\x12\x12\n\nworld_size\x18\x06 \x01(\r\x1a,\n\x03Tls\x12\n\n\x02\x63\x61\x18\x01 \x01(\t\x12\x0c\n\x04\x63\x65rt\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\";\n\x05Route\x12\x0f\n\x07trouble\x18\x01 \x01(\t\x12\x10\n\x08\x65ndpoint\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t2j\n\x05Relay\x12-\n\x05\x43\x61rry\x12\x0f.rdzv.v1.Bundle\x1a\x0f.rdzv.v1.Bundle(\x01\x30\x01\x12\x32\n\nCarryLarge\x12\x0f.rdzv.v1.Bundle\x1a\x0f.rdzv.v1.Bundle(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rdzv_proto.v1.relay_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_BUNDLE']._serialized_start=66
-  _globals['_BUNDLE']._serialized_end=185
-  _globals['_FRAME']._serialized_start=188
-  _globals['_FRAME']._serialized_end=353
-  _globals['_EXIT']._serialized_start=355
-  _globals['_EXIT']._serialized_end=409
-  _globals['_GREETING']._serialized_start=412
-  _globals['_GREETING']._serialized_end=590
-  _globals['_GREETING_TLS']._serialized_start=546
-  _globals['_GREETING_TLS']._serialized_end=590
-  _globals['_ROUTE']._serialized_start=592
-  _globals['_ROUTE']._serialized_end=651
-  _globals['_RELAY']._serialized_start=653
-  _globals['_RELAY']._serialized_end=759
+  _globals['_BUNDLE']._serialized_start=67
+  _globals['_BUNDLE']._serialized_end=207
+  _globals['_FRAME']._serialized_start=210
+  _globals['_FRAME']._serialized_end=375
+  _globals['_EXIT']._serialized_start=377
+  _globals['_EXIT']._serialized_end=431
+  _globals['_GREETING']._serialized_start=434
+  _globals['_GREETING']._serialized_end=612
+  _globals['_GREETING_TLS']._serialized_start=568
+  _globals['_GREETING_TLS']._serialized_end=612
+  _globals['_ROUTE']._serialized_start=614
+  _globals['_ROUTE']._serialized_end=673
+  _globals['_RELAY']._serialized_start=675
+  _globals['_RELAY']._serialized_end=781
 # @@protoc_insertion_point(module_scope)

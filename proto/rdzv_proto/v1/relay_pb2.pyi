@@ -7,16 +7,18 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Bundle(_message.Message):
-    __slots__ = ("welcome", "frames", "exits", "ping")
+    __slots__ = ("welcome", "frames", "exits", "ping", "extra_grace")
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     FRAMES_FIELD_NUMBER: _ClassVar[int]
     EXITS_FIELD_NUMBER: _ClassVar[int]
     PING_FIELD_NUMBER: _ClassVar[int]
+    EXTRA_GRACE_FIELD_NUMBER: _ClassVar[int]
     welcome: _member_pb2.Welcome
     frames: _containers.RepeatedCompositeFieldContainer[Frame]
     exits: _containers.RepeatedCompositeFieldContainer[Exit]
     ping: bool
-    def __init__(self, welcome: _Optional[_Union[_member_pb2.Welcome, _Mapping]] = ..., frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., exits: _Optional[_Iterable[_Union[Exit, _Mapping]]] = ..., ping: bool = ...) -> None: ...
+    extra_grace: float
+    def __init__(self, welcome: _Optional[_Union[_member_pb2.Welcome, _Mapping]] = ..., frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., exits: _Optional[_Iterable[_Union[Exit, _Mapping]]] = ..., ping: bool = ..., extra_grace: _Optional[float] = ...) -> None: ...
 
 class Frame(_message.Message):
     __slots__ = ("channel", "token", "presence", "data", "more", "credit", "close", "data_of")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, MutableSequence, Sequence, Sized
 from typing import Any
 
-from rdzv_proto import limits
+from rdzv_proto import limits, pace
 from rdzv_proto.text import printable, size
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.types_pb2 import Error, Inspection
@@ -37,7 +37,7 @@ _LARGE_WRITE = 2**17  # One that adds this much to an entry waits until a snapsh
 _UNREAD_SLACK = 32 * 2**20  # Past the limit a stream gets small errors; past this too, none.
 
 
-def receive(ctx: Context, link: Link, message: pb.ClientMessage, welcome: wire.Parts) -> None:
+def receive(ctx: Context, link: Link, message: pb.ClientMessage, welcome: bytes) -> None:
     if link.state not in OPEN:
         if link.member is not None and message.recalled:
             _recalled(ctx, link, link.member, message.recalled)
@@ -49,7 +49,9 @@ def receive(ctx: Context, link: Link, message: pb.ClientMessage, welcome: wire.P
     if not known:
         if len(message.hello.unanswered) > _UNANSWERED:
             raise RefusedError(Error.PROTOCOL, f"A Hello may name {_UNANSWERED} requests.")
-        ctx.outbox.send_now(link, welcome)
+        join = message.hello.join
+        ranks = pace.ranks_of(join.job, join.elastic.max_size or join.world_size)
+        ctx.outbox.send_now(link, [welcome, wire.beat_interval(ctx.timing.lease_ttl, ranks)])
         joining.hello(ctx, link, message.hello)
     if link.member is not None:
         _from_member(ctx, link, link.member, message)

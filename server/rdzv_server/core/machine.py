@@ -61,7 +61,7 @@ class Core:
     def __init__(self, timing: Timing, limits: Limits, previous: "Core | None" = None) -> None:
         """Of a previous core, only the counts and the suspensions are kept."""
         self._ctx: Context = Context(timing, limits, Ledger(timing))
-        self._welcome: wire.Parts = []
+        self._welcome = b""
         self._ctx.requests = dict.fromkeys(requests.CALLS, 0)
         if previous is not None:
             self._ctx.requests, self._ctx.refusals = previous.counts()
@@ -83,7 +83,7 @@ class Core:
         return self._ctx.damage
 
     def welcome(self) -> pb.Welcome:
-        return pb.ServerMessage.FromString(self._welcome[0]).welcome
+        return pb.ServerMessage.FromString(self._welcome).welcome
 
     def counts(self) -> tuple[dict[str, int], dict[int, int]]:
         """Of requests by call, and of errors by Error.Code."""
@@ -135,7 +135,7 @@ class Core:
             heartbeat_interval=timing.heartbeat_interval,
             max_pending=min(ctx.limits.pending_requests, 2**32 - 1),
         )
-        self._welcome = wire.message(welcome=welcome)
+        self._welcome = wire.message(welcome=welcome)[0]
         for job in ctx.ledger.jobs.values():
             job.idle_since = now
             launched = job.archive.unsealed[-1].ended_unix if job.archive.unsealed else 0.0
@@ -193,10 +193,14 @@ class Core:
         link.state, link.ready = transition(link.state, CLOSED), []
         dispatch.release(self._ctx, link, broke=True)
 
-    def set_presence(self, name: str, member_id: bytes, is_open: bool) -> None:
+    def set_presence(
+        self, name: str, member_id: bytes, is_open: bool, extra_grace: float = 0.0
+    ) -> None:
         """Ignored for one that is no member of the job's latest generation."""
-        if member := self._member(name, member_id):
-            (presence.opened if is_open else presence.closed)(self._ctx, member)
+        if (member := self._member(name, member_id)) and is_open:
+            presence.opened(self._ctx, member)
+        elif member:
+            presence.closed(self._ctx, member, extra_grace)
 
     def exited(self, name: str, member_id: bytes, status: int) -> None:
         """A relay has seen that member's process end."""

@@ -240,7 +240,7 @@ class JobView:
             unsealed=reversed(_launches(self._job)),
             spent=self.spent(),
             watched_since_unix=ctx.unix_at(ctx.watched_since),
-            heartbeat_interval=ctx.timing.heartbeat_interval,
+            heartbeat_interval=(generation or ctx).timing.heartbeat_interval,
             key_count=len(generation.keys.values) if generation else 0,
             key_bytes=generation.keys.bytes if generation else 0,
             lease_ttl=(generation or ctx).timing.lease_ttl,

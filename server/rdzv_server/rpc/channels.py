@@ -39,8 +39,8 @@ class Host(Protocol):
 
     def check(self, token: str, first: bytes) -> RefusedError | None: ...
 
-    def hold_presence(self, name: str) -> Callable[[], None]:
-        """Returns what ends it."""
+    def hold_presence(self, name: str) -> Callable[[float], None]:
+        """Returns what ends it, given the extra grace."""
 
     def wake(self) -> None:
         """`outgoing` has something."""
@@ -73,8 +73,9 @@ class Channels:
         self.host, self._core = host, core
         self.backlog: dict[Channel, deque[_Piece]] = {}  # In the order of their turns.
         self._open: dict[int, Channel] = {}
-        self._presences: dict[int, Callable[[], None]] = {}
+        self._presences: dict[int, Callable[[float], None]] = {}
         self._last_number = self._room = 0
+        self._extra_grace = 0.0
         self._writable: dict[Channel, None] = {}
         self._bundle: pb.Bundle | None = pb.Bundle(welcome=core.welcome())
 
@@ -106,6 +107,8 @@ class Channels:
             raise BundleError("a message is no rdzv.v1.Bundle") from None
         if max(len(bundle.frames), len(bundle.exits)) > relay.FRAMES:
             raise BundleError(f"a bundle has over {relay.FRAMES} frames or exits")
+        if bundle.extra_grace > 0:
+            self._extra_grace = min(bundle.extra_grace, self._core.welcome().lease_ttl)
         self._room = _TURN_COST
         for frame in bundle.frames[:]:
             if (channel := self._open.get(frame.channel) or self._begin(frame)) is None:
@@ -134,7 +137,7 @@ class Channels:
                 channel = self._open[number] = Channel(self, number, frame.token)
                 self.host.opened(channel)
         if frame.close and number in self._presences:
-            self._presences.pop(number)()
+            self._presences.pop(number)(0.0)
         return channel
 
     def _take(self, channel: Channel, piece: _Piece) -> None:
@@ -210,11 +213,12 @@ class Channels:
 
     def close(self) -> None:
         for channel in list(self._open.values()):
+            channel.link.extra_grace = self._extra_grace
             self._end(channel)
 
     def release_presences(self) -> None:
         while self._presences:
-            self._presences.popitem()[1]()
+            self._presences.popitem()[1](self._extra_grace)
 
     # What is sent.
 

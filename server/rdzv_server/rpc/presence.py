@@ -46,10 +46,10 @@ class Presences:
         finally:
             self._remove(key, ended)
 
-    def hold_for_relay(self, name: str) -> Callable[[], None]:
-        """Returns what ends it."""
+    def hold_for_relay(self, name: str) -> Callable[[float], None]:
+        """Returns what ends it, given the extra grace."""
         if (key := presence.parse(name)) is None or not self._is_member(key):
-            return lambda: None
+            return lambda _: None
         return functools.partial(self._remove, key, self._add(key)[0])
 
     def _add(self, key: Key) -> tuple["asyncio.Future[None]", bool]:
@@ -64,10 +64,10 @@ class Presences:
         self._tell(key, True)
         return ended, crowded
 
-    def _remove(self, key: Key, ended: "asyncio.Future[None]") -> None:
+    def _remove(self, key: Key, ended: "asyncio.Future[None]", extra_grace: float = 0.0) -> None:
         calls = self._calls.get(key, [])
         if calls and calls[-1] is ended:
-            self._forget(key)
+            self._forget(key, extra_grace)
         elif ended in calls:
             calls.remove(ended)
 
@@ -75,16 +75,16 @@ class Presences:
         job = self._engine.core.job(key[0])
         return job is not None and job.has_member(key[1])
 
-    def _tell(self, key: Key, is_open: bool) -> None:
+    def _tell(self, key: Key, is_open: bool, extra_grace: float = 0.0) -> None:
         if self._engine.active:
             with self._engine.step() as core:
-                core.set_presence(*key, is_open)
+                core.set_presence(*key, is_open, extra_grace)
 
-    def _forget(self, key: Key) -> None:
+    def _forget(self, key: Key, extra_grace: float = 0.0) -> None:
         calls = self._calls.pop(key)
         while calls:
             _end(calls.pop())
-        self._tell(key, False)
+        self._tell(key, False, extra_grace)
 
     def _review(self) -> None:
         for key in list(self._calls):

@@ -39,7 +39,7 @@ class RelayStream(Stream):
     def check(self, token: str, first: bytes) -> RefusedError | None:
         return self._check(self, token, first)
 
-    def hold_presence(self, name: str) -> Callable[[], None]:
+    def hold_presence(self, name: str) -> Callable[[float], None]:
         return self._presences.hold_for_relay(name)
 
     @property

@@ -46,16 +46,16 @@ def detach(ctx: Context, member: Member, link: Link) -> None:
     member.link = link.member = None
     waits.disconnect(member)
     if not member.presence:
-        disconnect(ctx, member)
+        disconnect(ctx, member, link.extra_grace)
 
 
-def disconnect(ctx: Context, member: Member) -> None:
+def disconnect(ctx: Context, member: Member, extra_grace: float) -> None:
     """It has lost the last of its stream and its presence."""
     generation, leases = member.generation, member.generation.leases
     leases.disconnect()
     generation.job.idle_since = ctx.now
     if member.state is PRESENT:
-        leases.start_grace(member, ctx.now - member.heard, ctx)
+        leases.start_grace(member, ctx.now - member.heard, ctx, extra_grace)
         _probe_later(ctx, generation, at_once=len(leases.absent) == 1)
         revision.revise_soon(ctx, generation)
     if generation.running and not leases.connected:

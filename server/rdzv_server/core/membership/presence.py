@@ -20,17 +20,17 @@ def opened(ctx: Context, member: Member) -> None:
         announcements.note_gone(ctx, member)
 
 
-def closed(ctx: Context, member: Member) -> None:
+def closed(ctx: Context, member: Member, extra_grace: float) -> None:
     if member.presence:
-        revoke(ctx, member)
+        revoke(ctx, member, extra_grace)
         note_loss(ctx, member)
 
 
-def revoke(ctx: Context, member: Member) -> None:
+def revoke(ctx: Context, member: Member, extra_grace: float = 0.0) -> None:
     """The member is leaving, so its presence no longer counts."""
     before, member.presence = member.in_contact, False
     if before and not member.in_contact:
-        liveness.disconnect(ctx, member)
+        liveness.disconnect(ctx, member, extra_grace)
 
 
 def note_loss(ctx: Context, member: Member) -> None:

@@ -1,6 +1,9 @@
 """What an operator can set."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+
+from rdzv_proto import pace
 
 
 @dataclass(frozen=True)
@@ -12,15 +15,16 @@ class Timing:
     merge_after: float = 60.0  # The quiet time before the last resort: see membership/launches.py.
     # For a job with a longer lease: the server's own, by which its transport goes on working.
     server_ttl: float = 0.0
+    ranks: int = 0  # Of a job.
 
-    def with_lease(self, lease_ttl: float) -> "Timing":
-        longer = lease_ttl > self.lease_ttl
-        return replace(self, lease_ttl=lease_ttl, server_ttl=self.lease_ttl) if longer else self
+    def for_job(self, lease_ttl: float, ranks: int) -> "Timing":
+        if lease_ttl > self.lease_ttl:
+            return replace(self, lease_ttl=lease_ttl, server_ttl=self.lease_ttl, ranks=ranks)
+        return replace(self, ranks=ranks)
 
-    @property
+    @cached_property
     def heartbeat_interval(self) -> float:
-        # Below half a lease, so that a healthy connection never needs a keepalive ping.
-        return (self.server_ttl or self.lease_ttl) / 3
+        return pace.heartbeat_interval(self.server_ttl or self.lease_ttl, self.ranks)
 
     @property
     def standstill(self) -> float:
@@ -43,7 +47,7 @@ class Timing:
 
     def timed_out(self, silent_for: float) -> bool:
         """Whether it was probably our transport that closed a connection, not the member."""
-        return silent_for >= 0.9 * self.keepalive
+        return silent_for >= max(0.9 * self.keepalive, 1.2 * self.heartbeat_interval)
 
 
 @dataclass(frozen=True)

@@ -85,10 +85,11 @@ class Leases(Generic[M]):
     def disconnect(self) -> None:
         self.connected -= 1
 
-    def start_grace(self, member: M, silent_for: float, time: Time) -> None:
+    def start_grace(self, member: M, silent_for: float, time: Time, extra: float = 0.0) -> None:
         grace = self.timing.reconnect_grace
         if self.timing.timed_out(silent_for):  # TCP's own time-out can come after half a lease.
             grace = max(grace, self.timing.lease_ttl - silent_for)
+        grace += extra
         deadline = self._clock + self._step(time) + grace
         self.absent[member] = Absence(time.now, silent_for, deadline, time.now + grace)
         self._next_deadline = min(self._next_deadline, deadline)

@@ -4,6 +4,7 @@ Every change is a record. The live server and a replay apply it with the same fu
 comes back after a restart is what was there before.
 """
 
+from rdzv_proto import pace
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.journal_pb2 import Born, Departed, Record, Wrote
 from rdzv_proto.v1.types_pb2 import GenerationSummary
@@ -97,7 +98,8 @@ class Ledger:
             self._remember(job, born.previous)
             _empty(job.generation)
         summary = wire.copy(born.summary)
-        leases = Leases[Member](self._timing.with_lease(summary.lease_ttl))
+        ranks = pace.ranks_of(job.name, summary.elastic.max_size or summary.world_size)
+        leases = Leases[Member](self._timing.for_job(summary.lease_ttl, ranks))
         job.generation = generation = Generation(job, leases, summary, born.progress_deadline)
         _add_members(generation, born)
 

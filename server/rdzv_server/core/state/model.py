@@ -63,6 +63,7 @@ class Link:
     """One stream. Code outside the core reads `ready`, `unread`, `paused`, `open` and `done`."""
 
     relayed: bool = False  # For display.
+    extra_grace: float = 0.0  # Set when its relay's stream breaks: see Bundle.extra_grace.
     state: LinkState = NEW
     ready: list[bytes] = field(default_factory=list)  # Pieces of the next message.
     unread: int = 0  # Bytes that are held, ready or being written.

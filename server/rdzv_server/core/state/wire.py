@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
+from rdzv_proto import pace
 from rdzv_proto.encoding import field, number_field
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.types_pb2 import Cause, Error
@@ -76,6 +77,13 @@ def _sealed(generation: int, size: int, lease_ttl: float) -> bytes:
 @functools.lru_cache(maxsize=16)
 def watched(key: bytes, present: bool) -> bytes:
     return message(watched=[pb.Watched(key=key, present=present)])[0]
+
+
+@functools.lru_cache(maxsize=16)
+def beat_interval(lease_ttl: float, ranks: int) -> bytes:
+    """After the server's Welcome: what differs for a job of that size."""
+    interval = pace.heartbeat_interval(lease_ttl, ranks)
+    return message(welcome=pb.Welcome(heartbeat_interval=interval))[0]
 
 
 @functools.lru_cache(maxsize=1)
