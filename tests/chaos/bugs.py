@@ -12,7 +12,7 @@ def no_epoch_check():
     """A server that has been active once never asks again whether it still is."""
     from rdzv_server.journal.etcd import client, election, journal
 
-    def write(self, operations, head=None):
+    def write(self, operations, head=None, follows=None):
         heads = [client.put(self._head_key, head.encode())] if head else []
         self._client.transact([], operations + heads)
         self._head = head or self._head

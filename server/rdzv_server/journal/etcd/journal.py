@@ -15,6 +15,7 @@ import json
 import secrets
 import zlib
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from rdzv_proto.v1.etcd_pb2 import Etcd
@@ -32,6 +33,7 @@ from rdzv_server.journal.etcd.election import Election
 from rdzv_server.journal.etcd.settings import Settings
 
 PART_BYTES = 2**19  # A third of etcd's default limit, so that its heartbeats get in between.
+_IN_FLIGHT = 2  # More parts at once are no quicker.
 _PAGE_BYTES = 8 * 2**20
 _PAGE_PARTS = 8
 _RANGE = 1024  # Entries that one request reads or deletes, at most.
@@ -196,12 +198,21 @@ class EtcdJournal(Journal):
             crc, size = zlib.crc32(entry, old.crc), old.size + len(entry)
             head = old._replace(format=FORMAT_VERSION, commit=commit, crc=crc, size=size)
             sweep = self._sweep(old.snapshot) if self._has_orphans and not self._draft else []
-            if all(self._write([put(*part)]) for part in early):
+            if self._write_parts(early):
                 self._write(final + sweep, head)
             if self._head == head:  # By this request, or by an earlier copy of it.
                 self._has_orphans &= not sweep
                 return
         raise self._deposed("somebody else has written to it")
+
+    def _write_parts(self, parts: list[tuple[bytes, bytes]]) -> bool:
+        """Every job waits for an entry, so etcd gets the next part while it syncs one."""
+        if not parts:
+            return True
+        follows = self._head
+        with ThreadPoolExecutor(_IN_FLIGHT, "journal-part") as pool:
+            written = pool.map(lambda part: self._write([put(*part)], follows=follows), parts)
+            return all(list(written))
 
     def snapshot(self, commit: int, entries: Iterable[bytes]) -> Iterator[int]:
         return self._snapshot(self._head, entries)
@@ -245,21 +256,28 @@ class EtcdJournal(Journal):
         kept = _key(self._snapshots, keep)
         return [delete(self._snapshots, kept), delete(_end(kept), _end(self._snapshots))]
 
-    def _write(self, operations: list[Etcd.Operation], head: Head | None = None) -> bool:
+    def _write(
+        self,
+        operations: list[Etcd.Operation],
+        head: Head | None = None,
+        follows: Head | None = None,
+    ) -> bool:
         """Returns False, and takes note, if `head` is not what we thought."""
         epoch_key, term = self._election.epoch_key, self._election.term
         if not term:
             raise self._deposed("another server has taken it over")
-        follows = holds(self._head_key, self._head.encode())
-        if self._head == Head():
-            follows = unchanged(self._head_key, 0)
+        follows = follows or self._head
+        same = holds(self._head_key, follows.encode())
+        if follows == Head():
+            same = unchanged(self._head_key, 0)
         outcome = self._client.transact(
-            [holds(epoch_key, term), follows],
+            [holds(epoch_key, term), same],
             operations if head is None else [*operations, put(self._head_key, head.encode())],
             [get(epoch_key), get(self._head_key)],
         )
         if outcome.succeeded:
-            self._head = head or self._head
+            if head is not None:
+                self._head = head
             return True
         epoch, actual = found(outcome)
         if epoch.value != term:
