@@ -22,7 +22,7 @@ from rdzv_torch._backends import threads
 
 _LENGTH = struct.Struct("=Q")
 _ADDRESS_BYTES = 136  # A sockaddr_storage and a sequence number.
-_LISTEN, _SYN_SENT = "0A", "02"
+_SYN_SENT = "02"
 _DIALLED = 8
 _FUTEX_WAITS = ("0x89", "0x189")  # A condition variable's, on either clock.
 _GROUP = re.compile(r"([^/]+)//(?:cpu|cuda)//")
@@ -34,12 +34,13 @@ class Sockets:
         self._listeners: dict[int, str] = {}  # Inodes, to the names of their groups.
         self.address = ""  # The latest listener's.
 
-    def note(self, key: object, listener: tuple[str, str]) -> None:
+    def note(self, key: object, listener: Address) -> None:
         """Call it as this process publishes the listener."""
-        self.address = str(_decode(listener[1]))
+        self.address = str(listener)
         with contextlib.suppress(OSError):
-            named = _GROUP.search(str(key))
-            self._listeners.update(dict.fromkeys(_listening(*listener), named[1] if named else ""))
+            if (inode := _listening(listener)) is not None:
+                named = _GROUP.search(str(key))
+                self._listeners[inode] = named[1] if named else ""
 
     def fewest(self) -> dict[str, int]:
         """By group, the connections of its device that has the fewest. gloo closes broken ones."""
@@ -78,8 +79,8 @@ def seems_busy() -> bool:
     return False
 
 
-def listener(value: object) -> tuple[str, str] | None:
-    """If gloo published this value: the kernel's table, and the address as that table spells it."""
+def listener(value: object) -> Address | None:
+    """The address in it, if gloo published this value."""
     if not isinstance(value, bytes) or len(value) < 2 * _LENGTH.size + _ADDRESS_BYTES:
         return None
     start = 2 * _LENGTH.size + _LENGTH.unpack_from(value)[0]  # The host's name comes first.
@@ -91,9 +92,8 @@ def listener(value: object) -> tuple[str, str] | None:
     family = int.from_bytes(address[:2], sys.byteorder)
     if family not in (socket.AF_INET, socket.AF_INET6):
         return None
-    table, host = ("tcp", address[4:8]) if family == socket.AF_INET else ("tcp6", address[8:24])
-    words = "".join(f"{word:08X}" for (word,) in struct.iter_unpack("=I", host))
-    return table, f"{words}:{address[2:4].hex().upper()}"
+    host = address[4:8] if family == socket.AF_INET else address[8:24]
+    return Address(socket.inet_ntop(family, host), int.from_bytes(address[2:4], "big"))
 
 
 def group_size(value: bytes) -> int:
@@ -124,14 +124,20 @@ def dialling() -> list[Address]:
     return found[:_DIALLED]
 
 
-def _listening(table: str, address: str) -> Iterator[int]:
-    with open(f"/proc/self/net/{table}") as rows:
-        next(rows, None)
-        for row in map(str.split, rows):
-            if row[3] != _LISTEN:  # Listeners come first, and the rest can be very many.
-                return
-            if row[1] == address:
-                yield int(row[9])
+def _listening(address: Address) -> int | None:
+    """The inode of this process's listener there. /proc/net would walk the whole host's sockets."""
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    # With this flag, Python applies no default time-out, which would change the socket's mode.
+    kind = socket.SOCK_STREAM | socket.SOCK_NONBLOCK
+    for descriptor in sorted(map(int, os.listdir("/proc/self/fd")), reverse=True):
+        with contextlib.suppress(OSError):
+            if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+                with socket.fromfd(descriptor, family, kind) as copy:
+                    listens = copy.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+                    alike = listens and copy.getsockopt(socket.SOL_SOCKET, socket.SO_DOMAIN)
+                    if alike == family and copy.getsockname()[:2] == address:
+                        return os.fstat(copy.fileno()).st_ino
+    return None
 
 
 def _epoll_sets() -> Iterator[dict[int, int]]:
