@@ -204,3 +204,32 @@ def test_a_relay_searches_for_another_server_only_once_its_turn_is_overdue(size,
         if not uplink.status.connected:
             break
     assert least < now < most
+
+
+def test_credit_for_a_whole_reply_costs_no_bundle_of_its_own():
+    wire = Wire()
+    member = Member(wire.uplink)
+    member.say(b"hello")
+    wire.settle()
+    ((link, channel),) = wire.core.channels.items()
+    link.ready.append(bytes(relay.CREDIT_AT))
+    channel.wake()
+    assert wire.step(3) and wire.step(4) and not wire.step(0)
+    member.say(b"next")
+    wire.settle()
+    assert channel.in_flight < relay.CREDIT_AT
+
+
+@settings(max_examples=40, deadline=None)
+@given(st.lists(st.integers(1, 2 * relay.WINDOW), max_size=8))
+def test_a_member_that_says_nothing_still_gets_every_message(sizes):
+    wire = Wire()
+    member = Member(wire.uplink)
+    member.say(b"hello")
+    wire.settle()
+    ((link, channel),) = wire.core.channels.items()
+    for size in sizes:
+        link.ready.append(bytes(size))
+        channel.wake()
+        wire.settle()
+    assert list(map(len, member.messages()[1:])) == sizes

@@ -109,3 +109,13 @@ def test_after_a_restart_calls_wait_only_until_everybody_is_back(job):
     call = job.call(0, add=pb.Add(key=b"n", amount=1))
     job.connect(job.ranks[1])
     assert succeeded(call)
+
+
+@pytest.mark.parametrize(("family_size", "all_at_once"), [(64, True), (0, False)])
+def test_only_a_rank_that_will_read_every_address_gets_them_all_at_once(family_size, all_at_once):
+    job = Job(64)
+    for rank in range(64):
+        keys, values = [b"addr/%d" % rank], [bytes(2000)]
+        pairs = pb.Pairs(keys=keys, values=values, read_ahead=True, family_size=family_size)
+        job.call(rank, set=pairs)
+    assert all(job.cached(0)) == all_at_once

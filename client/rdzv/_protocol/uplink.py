@@ -51,6 +51,7 @@ class Channel:
     ended: bool = False  # Its member's stream has, and it is a presence.
     gone: bool = False  # Its connection has closed.
     answered: bool = False
+    awaits_more: bool = False  # Of a message from the server.
     stopped_since: float = math.inf
     cut_off: bool = False
     unsent: deque[tuple[bytes, bool]] = field(default_factory=deque)  # With Frame.more.
@@ -172,7 +173,9 @@ class Uplink:
             self.heartbeat_due = min(self._send_by, now + pause)
 
     def drained(self, channel: Channel) -> None:
-        if channel.delivered >= relay.CREDIT_AT and not channel.connection.blocked:
+        # Between messages, credit can wait for the member's next one, unless the window is full.
+        due = relay.CREDIT_AT if channel.awaits_more else relay.WINDOW
+        if channel.delivered >= due and not channel.connection.blocked:
             self._flush(channel)
 
     def remove(self, channel: Channel) -> None:
@@ -273,6 +276,7 @@ class Uplink:
         if not self.status.connected:
             self._on_contact(bundle, now)
         arrived, shared = bundle.frames[:], dict[tuple[int, bool], bytes]()
+        owing: dict[Channel, None] = {}
         for frame in arrived:
             channel = self._numbered.get(frame.channel)
             if channel is None:
@@ -282,13 +286,17 @@ class Uplink:
             ):
                 channel.connection.send(local)
                 channel.delivered += len(local) - frames.HEADER_BYTES + relay.FRAME_COST
-                channel.answered = True
-                self.drained(channel)
+                channel.answered, channel.awaits_more = True, frame.more
+                if channel.delivered >= relay.CREDIT_AT:
+                    owing[channel] = None
             if frame.credit:
                 channel.in_flight -= frame.credit
                 self._flush(channel)
             if frame.close:
                 self._on_close(channel)
+        for channel in owing:
+            if channel.number:
+                self.drained(channel)
 
     def _on_contact(self, bundle: pb.Bundle, now: float) -> None:
         if not bundle.HasField("welcome"):

@@ -117,7 +117,8 @@ class Channels:
                 self._take(channel, (data, frame.more))
             if frame.credit:
                 channel.in_flight = max(0, channel.in_flight - frame.credit)
-                self.wake(channel)
+                if channel.unsent or channel.link.ready:
+                    self.wake(channel)
             if frame.close:
                 self._take(channel, None)
         for each in bundle.exits[:]:

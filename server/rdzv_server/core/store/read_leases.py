@@ -56,6 +56,7 @@ class _Scan:
     serial: int
     used: float
     wrote: bool = False  # It began by setting a key of the family.
+    whole: bool = False  # It has said that it will read every key.
     last_key: bytes | None = None
     cursor: int = 0
     reads: int = 0  # Of another key than the one before.
@@ -184,6 +185,7 @@ def _grant(ctx: Context, call: Waiter, table: _Table, family: _Family) -> wire.P
     moved_on = scan.last_key not in (None, key)
     scan.reads += moved_on
     scan.last_key = key
+    scan.whole |= call.call == "set" and call.at_least > 0
     if call.call == "get" and not moved_on:
         return []
     entries = _next_entries(member.generation, family, scan)
@@ -199,7 +201,8 @@ def _next_entries(generation: Generation, family: _Family, scan: _Scan) -> wire.
     values, encoded = generation.keys.values, family.encoded
     unencoded = itertools.islice(family.keys, len(encoded), None)
     # A first read may be the only one, and every member may make it: all share one window.
-    room = _WINDOW // max(1, generation.size // _WINDOW_GROWTH ** min(scan.reads, 8))
+    sharers = 1 if scan.whole else generation.size // _WINDOW_GROWTH ** min(scan.reads, 8)
+    room = _WINDOW // max(1, sharers)
     start = end = scan.cursor
     if start == family.window[0] and len(family.window[2]) <= room:  # Most members read alike.
         end, room = family.window[1], room - len(family.window[2])
