@@ -233,3 +233,14 @@ def test_a_member_that_says_nothing_still_gets_every_message(sizes):
         channel.wake()
         wire.settle()
     assert list(map(len, member.messages()[1:])) == sizes
+
+
+def test_the_last_rank_of_a_node_does_not_wait_for_those_that_have_gone_ahead():
+    uplink = Wire().uplink
+    first, second = (Member(uplink).channel for _ in range(2))
+    uplink.submit(first, frames.UNHURRIED, b"early", 0.0)
+    assert b"early" in uplink.outgoing(uplink.heartbeat_due)
+    uplink.submit(second, frames.UNHURRIED, b"late", 0.01)
+    assert b"late" in uplink.outgoing(0.01)
+    uplink.submit(second, frames.UNHURRIED, b"next", 0.02)
+    assert uplink.outgoing(0.02) is None

@@ -187,7 +187,8 @@ class Session:
         due = now >= self.heartbeat_due
         if self.status.over or not (due or self.has_more):
             return None
-        requests, self.hurried = b"", self._next is not None and self._next.recalled > 0
+        requests, rest = b"", self._next
+        self.hurried = rest is not None and (rest.recalled > 0 or rest.HasField("hello"))
         if self._attached:
             requests = self._requests(now)
             if self._may_cancel():

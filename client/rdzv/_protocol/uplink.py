@@ -26,6 +26,7 @@ _CLOSED = frames.frame(frames.CLOSED)
 # An unhurried message waits for those of the job's other members, until none has come for a pause.
 # So does every message of a large job, whose server gains more from that than a call loses.
 _PAUSE, _PAUSE_A_RANK, _LONGEST_WAIT = 0.004, 2e-6, 0.02
+_TOGETHER = 0.1  # Messages that are further apart belong to different calls.
 
 
 class Connection(Protocol):
@@ -100,7 +101,9 @@ class Uplink:
         self._last_number = 0
         self._ready: dict[Channel, None] = {}
         self._streams = Counter[str]()  # Channels that have not ended, by job.
-        self._speaking = Counter[str]()  # Of those, how many have sent since the last bundle.
+        # Of those, the ones that have sent lately and had no answer. Nobody waits for them again.
+        self._spoken: dict[str, set[Channel]] = {}
+        self._spoken_until = 0.0
         self._urgent = False
         self._exits: list[pb.Exit] = []
         self._ping = False
@@ -163,14 +166,23 @@ class Uplink:
         channel.stopped_since = math.inf  # A tracer stops and continues it all the time.
         channel.unsent.append((data, kind == frames.PIECE))
         channel.queued += len(data) + relay.FRAME_COST
-        self._speaking[channel.job] += channel not in self._ready
         self._ready[channel] = None
         pause = max(channel.pause, _PAUSE * (kind == frames.UNHURRIED))
-        if not pause or self._speaking[channel.job] >= self._streams[channel.job]:
+        if not pause or self._is_last(channel, now):
             self._urgent = True
         elif self._up:
             self._send_by = min(self._send_by, now + _LONGEST_WAIT)
             self.heartbeat_due = min(self._send_by, now + pause)
+
+    def _is_last(self, channel: Channel, now: float) -> bool:
+        if now > self._spoken_until:
+            self._spoken.clear()
+        self._spoken_until = now + _TOGETHER
+        spoken = self._spoken.setdefault(channel.job, set())
+        spoken.add(channel)
+        if last := len(spoken) >= self._streams[channel.job]:
+            del self._spoken[channel.job]
+        return last
 
     def drained(self, channel: Channel) -> None:
         # Between messages, credit can wait for the member's next one, unless the window is full.
@@ -273,6 +285,7 @@ class Uplink:
     def receive(self, data: bytes, now: float) -> None:
         bundle = pb.Bundle.FromString(data)
         self._heard, self._pinged = now, math.inf
+        self._spoken.clear()
         if not self.status.connected:
             self._on_contact(bundle, now)
         arrived, shared = bundle.frames[:], dict[tuple[int, bool], bytes]()
@@ -340,7 +353,6 @@ class Uplink:
             self._exits.clear()
         self._urgent, self._ping = bool(self._ready), False
         self.heartbeat_due = self._send_by = math.inf
-        self._speaking.clear()
         return bundle.SerializeToString() or None
 
     def _send(self, channel: Channel, bundle: pb.Bundle) -> int:
