@@ -6,6 +6,7 @@ Unix socket. Without, it calls the relay's uplink directly, which spares two fil
 
 import asyncio
 import gc
+import math
 import os
 import secrets
 import socket
@@ -63,8 +64,11 @@ class _DirectNode:
         return self.carrier.add(rank, hello)
 
     def _tick(self):
-        self.carrier.tick(time.monotonic())
-        self.loop.call_later(self.carrier.uplink.tick_interval, self._tick)
+        """Leaves out the ticks between two beats, which only look at the node's own processes."""
+        uplink, now = self.carrier.uplink, time.monotonic()
+        self.carrier.tick(now)
+        ticks = max(1, math.ceil((uplink.beat_at - now) / uplink.tick_interval))
+        self.loop.call_later(ticks * uplink.tick_interval, self._tick)
 
     def send(self, channel, kind, data):
         self.carrier.uplink.submit(channel, kind, data, time.monotonic())

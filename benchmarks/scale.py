@@ -24,6 +24,7 @@ from tests.support import Server, until
 from tests.support.etcd import Etcd
 
 _HOLD = float(os.environ.get("RDZV_BENCH_HOLD", 300))
+_BACK_WITHIN = 600
 _COMPARED = 8192  # TCPStore takes a file a rank, so it runs up to this size.
 _LARGEST = int(os.environ.get("RDZV_BENCH_RANKS", 98_304))  # Less, if its nodes fill the cores.
 
@@ -73,12 +74,15 @@ def _outlast(crew, name, what, fault):
     """Until every rank is back, and then until any lease would have run out."""
     started = time.monotonic()
     fault()
-    until(lambda: time.sleep(0.5) or all(crew.all_back_since(started)), timeout=600)
+    work, goal = f"{name}: all are back after {what}", "nobody expires"
+    while not all(crew.all_back_since(started)):
+        if time.monotonic() > started + _BACK_WITHIN:
+            return Row(work, "s", [], goal=goal, met=False, note=f"not within {_BACK_WITHIN} s")
+        time.sleep(1)
     back = max(crew.last_back()) - started
     crew.hold(LEASE + GRACE)
     expired = sum(crew.troubled())
-    work = f"{name}: all are back after {what}"
-    return Row(work, "s", [back], goal="nobody expires", met=not expired, note=f"{expired} expired")
+    return Row(work, "s", [back], goal=goal, met=not expired, note=f"{expired} expired")
 
 
 def _endure(size, seconds):
@@ -97,7 +101,9 @@ def _endure(size, seconds):
         goal, met = "under 70% of a core, nobody expires", load < 70 and not expired
         work = f"{name}: server CPU over a hold of {seconds:.0f} s"
         yield Row(work, "%", [load], goal=goal, met=met, note=f"{expired} expired")
-        yield _outlast(crew, name, "the server is killed and restarted", server.restart)
+        yield (row := _outlast(crew, name, "the server is killed and restarted", server.restart))
+        if not row.met:
+            return
 
         started = time.monotonic()
         crew.kill(size // 2)

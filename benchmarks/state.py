@@ -18,17 +18,23 @@ from tests.support.etcd import Etcd
 
 _GOAL = 0.25
 _BYSTANDER = """
-import sys, threading, time, rdzv
-with rdzv.join(sys.argv[1], "small", 0, 1, timeout=600) as group:
-    stop, slowest = threading.Thread(target=input), 0.0
-    stop.start()
-    print("joined", flush=True)
-    while stop.is_alive():
-        started = time.perf_counter()
-        group.add("n", 1)
-        slowest = max(slowest, time.perf_counter() - started)
-        time.sleep(0.01)
-    print("slowest", slowest, flush=True)
+import sys, threading, time, grpc, rdzv
+from rdzv_proto.v1.etcd_pb2 import Etcd
+if sys.argv[1] == "etcd":
+    put = grpc.insecure_channel(sys.argv[2]).unary_unary("/etcdserverpb.KV/Put")
+    write = lambda: put(Etcd.Put(key=b"n", value=b"1").SerializeToString())
+else:
+    group = rdzv.join(sys.argv[2], "small", 0, 1, timeout=600)
+    write = lambda: group.add("n", 1)
+stop, slowest = threading.Thread(target=input), 0.0
+stop.start()
+print("joined", flush=True)
+while stop.is_alive():
+    started = time.perf_counter()
+    write()
+    slowest = max(slowest, time.perf_counter() - started)
+    time.sleep(0.01)
+print("slowest", slowest, flush=True)
 """
 
 
@@ -75,23 +81,34 @@ def _store_crowd(state, size):
         sum(journal.snapshot(ready.commit, core.snapshot()))
 
 
+def _slowest(bystander):
+    bystander.tell()
+    slowest = float(bystander.expect(r"slowest (\S+)\n")[1])
+    bystander.wait()
+    return slowest
+
+
 def _measure(journal, write, crowd):
-    """The other job's slowest write, the peak memory before and after a kill, and the start."""
+    """The slowest writes, the peak memory before and after a kill, and the start.
+
+    The first write is the other job's. On etcd the second is that of another client of etcd.
+    """
     with rig() as processes:
-        state = processes.folder / "state"
+        state, etcd = processes.folder / "state", None
         if journal == "etcd":  # Nobody compacts it in so short a run.
-            state = Etcd(processes, flags=["--quota-backend-bytes", 8 * 2**30]).url()
+            etcd = Etcd(processes, flags=["--quota-backend-bytes", 8 * 2**30])
+            state = etcd.url()
         if crowd:
             _store_crowd(state, crowd)
         server = Server(processes, state=state, lease=LEASE, grace=GRACE)
         await_active(server)
-        bystander = processes.python(_BYSTANDER, server.endpoint)
-        bystander.expect("joined")
+        bystanders = [processes.python(_BYSTANDER, "rdzv", server.endpoint)]
+        bystanders += [processes.python(_BYSTANDER, "etcd", etcd.endpoints)] if etcd else []
+        for bystander in bystanders:
+            bystander.expect("joined")
         with rdzv.join(server.endpoint, "big", 0, 1, timeout=60) as group:
             write(group)
-            bystander.tell()
-            slowest = float(bystander.expect(r"slowest (\S+)\n")[1])
-            bystander.wait()
+            slowest = list(map(_slowest, bystanders))
             ran, keys, started = memory_mb(server.child), group.num_keys(), time.perf_counter()
             server.restart()
             await_active(server)
@@ -126,10 +143,11 @@ def run(quick: bool) -> list[Row]:
                 Row(
                     f"{name}, {journal}: another job's slowest write",
                     "s",
-                    [slowest],
-                    peer="TCPStore stores nothing",
+                    slowest[:1],
+                    peer="a put on that etcd" if slowest[1:] else "TCPStore stores nothing",
+                    theirs=slowest[1:],
                     goal=f"under {_GOAL} s",
-                    met=slowest < _GOAL,
+                    met=slowest[0] < _GOAL,
                 ),
                 Row(
                     f"{name}, {journal}: memory to start",

@@ -107,7 +107,7 @@ class Uplink:
         self._urgent = False
         self._exits: list[pb.Exit] = []
         self._ping = False
-        self._heard = self._beat_at = 0.0
+        self._heard = self.beat_at = 0.0
         self._pinged = self._send_by = math.inf
 
     @property
@@ -154,7 +154,7 @@ class Uplink:
         self.channels[channel] = None
         self.size = max(self.size, ranks)
         if ranks < self.size:  # The next beat may be planned for a larger job.
-            self._beat_at = 0.0
+            self.beat_at = 0.0
         self._streams[channel.job] += 1
         self._tell_route(channel)
         return channel
@@ -233,8 +233,8 @@ class Uplink:
             channel.connection.resume_reading()
 
     def tick(self, now: float) -> None:
-        if beat := now >= self._beat_at:
-            self._beat_at = now + self._beat_interval
+        if beat := now >= self.beat_at:
+            self.beat_at = now + self._beat_interval
         for channel in self.channels:
             # Until it has its own Welcome, a member does not know how long to wait.
             if (beat or not channel.answered) and not (channel.ended or channel.connection.blocked):
@@ -320,7 +320,7 @@ class Uplink:
         self._up = self._urgent = not self.outdated
         # As for a sealed member, a server of another state is now passed over.
         self.update(welcome=welcome, connected=True, sealed=Sealed())
-        self._beat_at = now + self._beat_interval
+        self.beat_at = now + self._beat_interval
         for channel in self.channels if self._up else ():
             self._tell_route(channel)
 

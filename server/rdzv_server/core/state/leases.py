@@ -8,6 +8,7 @@
 """
 
 import math
+from collections import OrderedDict
 from collections.abc import Iterable
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -41,7 +42,8 @@ class Leases(Generic[M]):
     def __init__(self, timing: Timing) -> None:
         self.timing = timing
         self.connected = 0
-        self.absent: dict[M, Absence] = {}  # Oldest first.
+        # Oldest first. A plain dict finds its first item ever more slowly as those are removed.
+        self.absent = OrderedDict[M, Absence]()
         self.last_contact = 0.0
         self.last_heard: M | None = None
         self._clock = 0.0
@@ -51,7 +53,7 @@ class Leases(Generic[M]):
     def grant(self, members: Iterable[M], time: Time) -> None:
         """A server that has just started has seen nobody, and gives all a full lease."""
         ttl = self._next_deadline = self.timing.lease_ttl
-        self.absent = dict.fromkeys(members, Absence(time.now, None, ttl, time.now + ttl))
+        self.absent = OrderedDict.fromkeys(members, Absence(time.now, None, ttl, time.now + ttl))
         self.last_contact = time.now
 
     def renew(self, member: M, time: Time) -> None:
@@ -66,7 +68,7 @@ class Leases(Generic[M]):
         self.absent.pop(member, None)
 
     def revoke_all(self) -> None:
-        self.absent, self.last_heard = {}, None
+        self.absent, self.last_heard = OrderedDict(), None
 
     def connect(self, member: M, time: Time) -> None:
         self.connected += 1
