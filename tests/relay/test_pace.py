@@ -134,7 +134,7 @@ def test_the_pause_between_two_heartbeats_is_no_stall_and_no_silence(silence, ki
     assert zero.status.cause.kind == kind
 
 
-@pytest.mark.parametrize(("size", "least", "most"), [(1024, 1000, 1000), (10_240, 40, 180)])
+@pytest.mark.parametrize(("size", "least", "most"), [(8192, 1000, 1000), (81_920, 40, 180)])
 def test_of_a_large_job_only_some_nodes_compare_the_servers(size, least, most):
     greeting = relay_pb2.Greeting(endpoints=["127.0.0.1:1", "127.0.0.1:2"], world_size=size)
     carriers = [Carrier(greeting, lambda *_: Mock()) for _ in range(1000)]

@@ -15,7 +15,7 @@ from rdzv_proto.v1.relay_pb2 import Greeting
 MakeDriver = Callable[[Role, Callable[[], None]], Driver]
 # The nodes of about this many ranks check that a list's servers share a state. For all of a large
 # job to do so would treble its connections, and find nothing more.
-_COMPARING = 1024
+_COMPARING = 8192
 
 
 class _SponsorsToken(Token):
