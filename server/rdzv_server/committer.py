@@ -57,6 +57,7 @@ class Committer:
             snapshot = snapshot if writer.rewrites == rewrites else None
         if snapshot is not None:
             writer.start_snapshot(commit, *snapshot)
+            core.snapshot_kept_pace(commit)
             self._state_bytes = snapshot[1]
         if self.check_is_due():
             self._check_at = time.monotonic() + _CHECK_EVERY
