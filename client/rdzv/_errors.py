@@ -84,8 +84,16 @@ def from_wire(error: Error, waited: str = "") -> RendezvousError:
     return made
 
 
+def not_to_blame(cause: Cause) -> str:
+    """A victim's error can reach the server before the news of what caused it."""
+    if not cause.consequence:
+        return ""
+    return f" That is only a consequence, so rank {cause.rank} may be a victim too."
+
+
 def peer_failed(cause: Cause, message: str = "") -> PeerFailedError:
-    message = message or cause.summary
+    see_why = "" if message or not cause.consequence else " `rdzv why` names the first cause."
+    message = (message or cause.summary) + not_to_blame(cause) + see_why
     if cause.traceback:
         message += f"\n\nOn rank {cause.rank}:\n{printable_lines(cause.traceback)}"
     error = PeerFailedError(message)

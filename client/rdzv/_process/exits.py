@@ -8,6 +8,7 @@ import logging
 import multiprocessing.process
 import multiprocessing.util
 import os
+import shlex
 import sys
 import threading
 import traceback
@@ -15,9 +16,17 @@ from collections.abc import Callable, Iterable
 from types import CodeType, TracebackType
 from typing import TYPE_CHECKING, NoReturn
 
-from rdzv._errors import FencedError, JoinError, PeerFailedError, RendezvousError, WaitTimeoutError
+from rdzv._errors import (
+    FencedError,
+    JoinError,
+    PeerFailedError,
+    RendezvousError,
+    WaitTimeoutError,
+    not_to_blame,
+)
 from rdzv._process import forks
 from rdzv_proto import limits, torch_text
+from rdzv_proto.text import printable
 from rdzv_proto.v1 import member_pb2 as pb
 
 if TYPE_CHECKING:
@@ -85,7 +94,9 @@ def close(members: Iterable[BlockingMember], error: BaseException | None) -> Non
         own = status.sealed and cause.HasField("rank") and cause.rank == status.sealed.rank
         # A peer's death reaches most survivors as a broken collective, which names nobody.
         if failure and status.ended and not own and not isinstance(error, RendezvousError):
-            log.error("rdzv: the first failure was not in this process: %s", cause.summary)
+            why = f"See `rdzv why {shlex.quote(printable(member.request.job))}`."
+            text = f"{cause.summary}{not_to_blame(cause)} {why}"
+            log.error("rdzv: the first failure was not in this process: %s", text)
     for member in members:
         _ours.open.pop(member, None)
 
