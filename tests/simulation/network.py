@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from rdzv._protocol.reconnect import RELAY, Answer
+from rdzv._protocol.reconnect import RELAY, Answer, Target
 from rdzv_proto.address import Address
 from rdzv_server.core import Link
 
@@ -17,6 +17,7 @@ class Routes:
     def __init__(self, process, session):
         self.process, self.session, self.world = process, session, process.world
         self.endpoints = self.world.random.choice([[_ACTIVE]] * 4 + [[_NAME], [_STANDBY, _ACTIVE]])
+        self.active = Target(self.endpoints[-1], _ACTIVE)
         self.reconnect = None
         self._dialling = None
 

@@ -6,6 +6,7 @@ from rdzv._protocol.deadlines import Deadlines
 from rdzv._protocol.reconnect import Reconnect
 from rdzv._protocol.session import Session
 from rdzv_proto.v1 import member_pb2 as pb
+from rdzv_proto.v1.relay_pb2 import Route
 from rdzv_proto.v1.types_pb2 import Error
 from rdzv_server.core.membership.joining import key_of
 from tests.simulation.host import EXITED, Host
@@ -36,7 +37,7 @@ class Process(Host):
         join.withdraws = self.world.random.random() >= self.world.released_clients
         self.workload = None
         self.world.promises.processes[key_of(self.session.member_id)] = self
-        routes = Routes(self, self.session)
+        routes = self._routes = Routes(self, self.session)
         self._reconnect = Reconnect(
             self.session, routes.endpoints, routes, self.world.random.random
         )
@@ -118,6 +119,8 @@ class Process(Host):
             self.arrive(line, body)
         elif kind == frames.BEAT:
             self.session.prompt()
+        elif kind == frames.ROUTE and Route.FromString(body).address:
+            self._reconnect.relay_reaches(self._routes.active)
         elif kind == frames.CLOSED:
             self._keep(line)
             self.arrive(line, CLOSE)

@@ -7,7 +7,7 @@ from rdzv._protocol import frames
 from rdzv._protocol.reconnect import Reconnect
 from rdzv._protocol.uplink import Uplink
 from rdzv_proto import presence
-from rdzv_proto.v1.relay_pb2 import Greeting
+from rdzv_proto.v1.relay_pb2 import Greeting, Route
 from rdzv_server.core import Link
 from rdzv_server.rpc.channels import Channels
 from tests.simulation.host import FROZEN, KILLED, Host
@@ -86,6 +86,7 @@ class Relay(Host):
     def _begin(self):
         self.session = Uplink(1)
         routes = Routes(self, self.session)
+        self.session.route = Route(address=str(routes.active.address))
         self._reconnect = routes.reconnect = Reconnect(
             self.session, routes.endpoints, routes, self.world.random.random
         )

@@ -23,6 +23,11 @@ def test_the_promises_hold(first):
             raise AssertionError(f"replay: python -m tests.simulation --seed {seed}") from error
 
 
+@pytest.mark.parametrize("seed", [1054, 1315])
+def test_a_member_that_loses_its_relay_does_not_wait_for_a_slow_name_server(seed):
+    World(seed).run()
+
+
 def test_a_seed_replays_exactly(capsys):
     def transcripts():
         for seed in range(10):
