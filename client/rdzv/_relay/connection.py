@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import select
 import socket
 import threading
 import time
@@ -53,6 +54,8 @@ class Connection:
         try:
             data = self._socket.recv(_READ_BYTES, socket.MSG_DONTWAIT)
             arrived = self._reader.feed(data)
+            if arrived and self._abandoned():
+                data, arrived = b"", []
             if arrived and self._route is None:
                 self._greet(*arrived.pop(0))
         except BlockingIOError:
@@ -74,6 +77,14 @@ class Connection:
             if news:
                 carrier.wake()
         return bool(data)
+
+    def _abandoned(self) -> bool:
+        """Before the server has heard of it. Its Hello could displace a later run's rank."""
+        if self._route is not None and self._route[1].number:
+            return False
+        closed = select.poll()
+        closed.register(self._socket, select.POLLRDHUP)
+        return bool(closed.poll(0))
 
     def _greet(self, kind: int, body: bytes) -> None:
         greeting = Greeting.FromString(body)
