@@ -30,6 +30,7 @@ HARMS = {
     "database halved": lambda state: halve(state / "journal.db"),
     "database overwritten": lambda state: overwrite(state / "journal.db"),
     "log deleted": lambda state: (state / "journal.db-wal").unlink(),
+    "log emptied": lambda state: os.truncate(state / "journal.db-wal", 0),
     "log halved": lambda state: halve(state / "journal.db-wal"),
 }
 
@@ -65,19 +66,14 @@ def test_the_next_write_is_refused_until_the_state_is_written_anew(journal, jour
     mend(journal, journals, state)
 
 
-@pytest.mark.parametrize("moment", ["before", "after"])
-@pytest.mark.parametrize(
-    "harm",
-    ["folder deleted", "all emptied", "database halved", "database overwritten", "log halved"],
-)
-def test_harm_in_the_middle_of_a_write(journal, journals, state, harm, moment):
+def refused_when_harmed_in_the_write(journal, state, harm, moment, size):
     """The server's own write must not hide it."""
 
     def write(function, *args, real=journal._transact):
         def harmed():
             if moment == "after":
                 function(*args)
-            HARMS[harm](state)
+            harm(state)
             if moment == "before":
                 function(*args)
 
@@ -85,8 +81,58 @@ def test_harm_in_the_middle_of_a_write(journal, journals, state, harm, moment):
 
     journal._transact = write
     with pytest.raises(StuckError):
-        journal.append(6, bytes(100_000))
+        journal.append(6, bytes(size))
     del journal._transact
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+@pytest.mark.parametrize(
+    "harm",
+    ["folder deleted", "all emptied", "database halved", "database overwritten", "log halved"],
+)
+def test_harm_in_the_middle_of_a_write(journal, journals, state, harm, moment):
+    refused_when_harmed_in_the_write(journal, state, HARMS[harm], moment, 100_000)
+    mend(journal, journals, state)
+
+
+@pytest.mark.parametrize(
+    ("harm", "moment", "size"),
+    [
+        ("log halved", "after", 1),
+        ("log halved", "after", 300_000),
+        ("log halved", "after", 20 * 2**20),
+        ("log emptied", "after", 1),
+        ("database halved", "after", 5 * 2**20),
+    ],
+)
+def test_a_cut_that_leaves_a_file_longer_than_it_was(journals, state, harm, moment, size):
+    journal = journals(state)
+    journal.rewrite(5, [b"little"])
+    refused_when_harmed_in_the_write(journal, state, HARMS[harm], moment, size)
+    mend(journal, journals, state)
+
+
+@pytest.mark.parametrize(
+    ("file", "size"), [("journal.db-wal", 300_000), ("journal.db", 5 * 2**20)], ids=str
+)
+def test_a_cut_that_leaves_a_small_hole(journals, state, file, size):
+    journal = journals(state)
+    journal.rewrite(4, [bytes(20_000)])
+    journal.append(5, bytes(20_000))
+    length = (state / file).stat().st_size - 3 * 4096
+    cut = lambda state: os.truncate(state / file, length)  # noqa: E731
+    refused_when_harmed_in_the_write(journal, state, cut, "before", size)
+    mend(journal, journals, state)
+
+
+def test_a_cut_between_a_new_logs_header_and_its_pages(journals, state):
+    def as_if_halved_then(state):
+        with (state / "journal.db-wal").open("r+b") as log:
+            os.pwrite(log.fileno(), bytes(16), 16)
+
+    journal = journals(state)
+    journal.rewrite(5, [b"little"])
+    refused_when_harmed_in_the_write(journal, state, as_if_halved_then, "after", 1)
     mend(journal, journals, state)
 
 
@@ -140,6 +186,8 @@ def test_a_busy_server_loses_no_write(server, background):
     group, counts, done = server.join(0, 1), [], False
     counting = background(count)
     for number, harm in enumerate([name for name in HARMS if "overwritten" not in name], 1):
+        written = len(counts) + 2  # Or there may be nothing in the new log to lose.
+        until(lambda: len(counts) >= written, "more writes")  # noqa: B023
         HARMS[harm](server.state)
         until(lambda: server.log.count("written there anew") >= number, harm)  # noqa: B023
     # A checkpoint at that instant puts this page back by itself, and nothing is written anew.

@@ -13,25 +13,25 @@ import shutil
 import socket
 from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO
 
 from rdzv_proto.text import printable
 from rdzv_server.journal.base import FORMAT_VERSION, JournalError, LogError, StuckError
 from rdzv_server.journal.reserve import Reserve
-from rdzv_server.journal.watched import WatchedFile
+from rdzv_server.journal.watched import SizeRule, WatchedFile
 
 DATABASE, DRAFT, _WAL = "journal.db", "journal.new", "journal.db-wal"
 _FORMAT, _LOCK, _LAST_COMMIT = "FORMAT", "LOCK", "LAST_COMMIT"
 _NUMBER = b"%-20d\n"  # Of one length, so that it is overwritten in place.
 _NEARLY_FULL = 32 * 2**20
 _HEADER = b"SQLite format 3\0"
+_WAL_CHECKSUM = slice(24, 32)  # The end of the log's header.
 
 # Locks and SQLite's shared memory do not work reliably across these.
 _NETWORK_FILESYSTEMS = re.compile(
     r"nfs\d?|cifs|smb3|smbfs|lustre|gpfs|beegfs|ceph|afs|panfs|wekafs|glusterfs"
     r"|fuse\.(sshfs|glusterfs|ceph-fuse|s3fs|gcsfuse|juicefs)"
 )
-_PLAIN_FILESYSTEMS = re.compile(r"ext[234]|xfs|tmpfs")  # They do not compress.
+_PLAIN_FILESYSTEMS = re.compile(r"ext[234]|xfs|tmpfs")  # They find holes quickly, and make none.
 
 
 def default_folder() -> Path:
@@ -53,8 +53,7 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lock = self._last_commit = -1  # Open files.
-        # This one stays open, since closing any file of the database would end SQLite's lock.
-        self._header: BinaryIO | None = None
+        self._watched: tuple[WatchedFile, ...] = ()
         self._commit = 0  # The last that may have been acknowledged.
         self._lost = ""  # What has happened to the database, until it is written anew.
         try:
@@ -74,16 +73,15 @@ class Folder:
             raise
 
     def close(self) -> None:
-        self._close_header()
+        self._stop_watching()
         files, self._lock, self._last_commit = (self._last_commit, self._lock), -1, -1
         for file in files:
             if file >= 0:
                 os.close(file)
 
-    def _close_header(self) -> None:
-        if self._header is not None:
-            self._header.close()
-            self._header = None
+    def _stop_watching(self) -> None:
+        for file in self._watched:
+            file.close()
 
     # At the start.
 
@@ -165,10 +163,10 @@ class Folder:
 
     def watch(self) -> None:
         """The database has just been opened."""
-        shows_holes = bool(_PLAIN_FILESYSTEMS.fullmatch(self._filesystem))
-        self._database = WatchedFile(self.path / DATABASE, shows_holes)
-        self._wal = WatchedFile(self.path / _WAL, shows_holes)
-        self._header = (self.path / DATABASE).open("rb", buffering=0)
+        self._database, self._wal = WatchedFile(self.path / DATABASE), WatchedFile(self.path / _WAL)
+        self._watched = self._database, self._wal
+        for file in self._watched:
+            file.open(shows_holes=bool(_PLAIN_FILESYSTEMS.fullmatch(self._filesystem)))
         self._lost = ""
 
     def before_write(self) -> None:
@@ -176,16 +174,23 @@ class Folder:
         if self._lost:
             self._take_back()
             raise LogError(self.cannot(self._lost))
-        for file in (self._database, self._wal):
+        for file in self._watched:
             self._note(file, file.harm_since_write())
 
-    def after_write(self, least_database: Callable[[], int], least_wal: int) -> None:
-        """With the sizes to which SQLite itself may have shrunk its files."""
-        self._note(self._database, self._database.harm_during_write(least_database))
-        self._note(self._wal, self._wal.harm_during_write(lambda: least_wal))
+    def after_write(self, database: SizeRule, wal: SizeRule) -> int | None:
+        """Returns the size of the database, if that has changed in any way."""
+        changed = self._database.harm_since_write()
+        self._note(self._wal, self._wal.harm_during_write(wal))
+        self._note(self._database, self._database.harm_during_write(database))
         # The time of its last change may be that of our own write.
-        if self._header and os.pread(self._header.fileno(), len(_HEADER), 0) != _HEADER:
+        if self._database.head(len(_HEADER)) != _HEADER:
             self._note(self._database, "overwritten")
+        return self._database.size if changed else None
+
+    def after_commit(self) -> None:
+        """A new log that is cut within its header shows no hole, and may have its earlier size."""
+        if not any(self._wal.head(_WAL_CHECKSUM.stop)[_WAL_CHECKSUM]):
+            self._note(self._wal, "cut short")
 
     def _note(self, file: WatchedFile, harm: str) -> None:
         if harm:
@@ -225,10 +230,10 @@ class Folder:
         self._take_back()
         self._lost = self._lost or f"{DATABASE} could not be replaced"
         close_earlier()
-        self._close_header()
+        self._stop_watching()
         (self.path / _WAL).unlink(missing_ok=True)
         (self.path / DRAFT).replace(self.path / DATABASE)
-        self._database = WatchedFile(self.path / DATABASE, shows_holes=False)
+        self._database = WatchedFile(self.path / DATABASE)
         self._sync()
 
     def capacity(self) -> float:

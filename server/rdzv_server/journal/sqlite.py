@@ -9,6 +9,7 @@ spare      the next snapshot while it is written, or the one before while it is 
 import bisect
 import contextlib
 import itertools
+import operator
 import sqlite3
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -25,6 +26,7 @@ from rdzv_server.journal.base import (
     Tail,
 )
 from rdzv_server.journal.folder import DATABASE, DRAFT, Folder
+from rdzv_server.journal.watched import SizeRule
 
 _WAL_BYTES = 8 * 2**20  # A longer write-ahead log is cut back to this.
 _SETTINGS = f"""
@@ -33,8 +35,9 @@ PRAGMA synchronous = FULL;             -- A commit is on the disk, not in the pa
 PRAGMA secure_delete = FAST;           -- Deleting must not cost as much as writing.
 PRAGMA journal_size_limit = {_WAL_BYTES};
 """
+_WAL_HEADER, _FRAME_HEADER = 32, 24  # Bytes. A frame is its header and a page.
+_VACUUM = "PRAGMA auto_vacuum = INCREMENTAL;"
 _SCHEMA = """
-PRAGMA auto_vacuum = INCREMENTAL;
 BEGIN;
 CREATE TABLE IF NOT EXISTS log (number INTEGER PRIMARY KEY, crc INTEGER, entry BLOB);
 CREATE TABLE IF NOT EXISTS snapshot (number INTEGER PRIMARY KEY, crc INTEGER, entry BLOB);
@@ -78,7 +81,8 @@ class SqliteJournal(Journal):
                 if folder.format and not database.stat().st_size:
                     raise folder.damaged(f"{DATABASE} is empty")
                 self._db = _connect(database)
-                self._db.executescript(_SETTINGS + ("" if folder.format else _SCHEMA) + _WAL)
+                schema = "" if folder.format else _VACUUM + _SCHEMA
+                self._db.executescript(_SETTINGS + schema + _WAL)
                 folder.require(self._last_commit())
                 if not folder.format:
                     folder.mark()
@@ -151,6 +155,7 @@ class SqliteJournal(Journal):
         # REPLACE, because an attempt that reported an error may still have landed.
         self._insert("log", commit, entry)
         with self._writing():
+            self._folder.after_commit()
             self._folder.acknowledge(commit)
 
     def snapshot(self, commit: int, entries: Iterable[bytes]) -> Iterator[int]:
@@ -178,7 +183,8 @@ class SqliteJournal(Journal):
             folder.reserve.spend_all()
             try:
                 with contextlib.closing(_connect(folder.path / DRAFT)) as db:
-                    db.executescript(_SETTINGS + "PRAGMA journal_mode = OFF;" + _SCHEMA + "BEGIN;")
+                    db.executescript(_SETTINGS + "PRAGMA journal_mode = OFF;" + _VACUUM + _SCHEMA)
+                    db.execute("BEGIN")
                     rows = itertools.starmap(_row, enumerate(entries, 1))
                     pieces = db.executemany("INSERT INTO snapshot VALUES (?, ?, ?)", rows).rowcount
                     db.execute("UPDATE base SET covers = ?, pieces = ?", (commit, pieces))
@@ -219,7 +225,8 @@ class SqliteJournal(Journal):
         """Before each write, since a write would hide that a file had been cut short."""
         self._folder.before_write()
         if self._folder.format < FORMAT_VERSION:
-            self._transact(self._db.executescript, _SCHEMA)
+            for script in (_VACUUM, _SCHEMA):
+                self._transact(self._db.executescript, script)
             self._folder.mark()
 
     def _write(self, function: Callable[..., object], *args: object, size: int = 0) -> None:
@@ -234,7 +241,7 @@ class SqliteJournal(Journal):
                 with contextlib.suppress(sqlite3.Error):
                     mode = "RESTART" if spent else "TRUNCATE"
                     self._db.execute(f"PRAGMA wal_checkpoint({mode})")
-                self._folder.after_write(self._size, least_wal=0)
+                self._folder.after_write(self._database_fits, lambda *_: True)
                 if not spent:
                     raise
                 self._transact(function, *args)
@@ -245,9 +252,33 @@ class SqliteJournal(Journal):
         except sqlite3.Error:
             with contextlib.suppress(sqlite3.Error):
                 self._db.rollback()
+            self._check_files(wal=operator.le)  # A write that failed may end anywhere.
             raise
-        finally:
-            self._folder.after_write(self._size, _WAL_BYTES)
+        self._check_files(wal=self._wal_fits)
+
+    def _check_files(self, wal: SizeRule) -> None:
+        """After a transaction, and the checkpoint that SQLite may have added to it."""
+        size = self._folder.after_write(self._database_fits, wal)
+        if size is None or size >= self._size():
+            return
+        # SQLite does not report a checkpoint that the disk has stopped, unless we ask for one.
+        try:
+            self._db.execute("PRAGMA wal_checkpoint")
+        except sqlite3.OperationalError:
+            self._folder.after_write(self._database_fits, wal)
+        else:
+            raise self._folder.lose(f"{DATABASE} was cut short by another program")
+
+    def _database_fits(self, before: int, now: int) -> bool:
+        return now >= before or now >= self._size()
+
+    def _wal_fits(self, before: int, now: int) -> bool:
+        least = min(before, _WAL_BYTES)
+        if now in (before, least):
+            return True
+        return (
+            now > least and (now - _WAL_HEADER) % (_FRAME_HEADER + self._pragma("page_size")) == 0
+        )
 
     def _size(self) -> int:
         return self._pragma("page_count") * self._pragma("page_size")
