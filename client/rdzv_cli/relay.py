@@ -121,10 +121,10 @@ def _hold(name: str, tries: int = _TRIES) -> socket.socket:
 
 
 def serve_detached(descriptor: int) -> None:
-    # A scheduler sends these to every process of a job, and the ranks need the relay to stop well.
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, signal.SIG_IGN)
-    asyncio.run(_serve(socket.socket(fileno=descriptor), until_idle=True))
+    from rdzv import _relay
+
+    _relay.watchdog.ignore_signals()
+    _serve(socket.socket(fileno=descriptor), until_idle=True)
 
 
 def _serve_in_foreground(name: str) -> None:
@@ -136,18 +136,21 @@ def _serve_in_foreground(name: str) -> None:
         taken = error.errno == errno.EADDRINUSE
         why = "another has that name. Use that one, or give a --name" if taken else error.strerror
         raise click.ClickException(f"Cannot start the relay {quoted(name)}: {why}.") from None
-    asyncio.run(_serve(listening, until_idle=False, ready=f"rdzv relay ready: RDZV_RELAY={name}"))
+    _serve(listening, until_idle=False, ready=f"rdzv relay ready: RDZV_RELAY={name}")
 
 
-async def _serve(listening: socket.socket, until_idle: bool, ready: str = "") -> None:
+def _serve(listening: socket.socket, until_idle: bool, ready: str = "") -> None:
     from rdzv import _relay
 
-    server = _relay.Relay(listening, reports_exits=True, on_loop=True)
-    over = server.idle if until_idle else asyncio.Event()
-    if not until_idle:
-        for number in (signal.SIGTERM, signal.SIGINT):
-            server.loop.add_signal_handler(number, over.set)
-        click.echo(ready)
-    await over.wait()
-    await server.flushed()
-    os._exit(0)  # An orderly exit would wait for a thread that is stuck on a name server.
+    async def serve(watchdog: socket.socket | None) -> None:
+        server = _relay.Relay(listening, reports_exits=True, on_loop=True, watchdog=watchdog)
+        over = server.idle if until_idle else asyncio.Event()
+        if not until_idle:
+            for number in (signal.SIGTERM, signal.SIGINT):
+                server.loop.add_signal_handler(number, over.set)
+            click.echo(ready)
+        await over.wait()
+        await server.flushed()
+        os._exit(0)  # An orderly exit would wait for a thread that is stuck on a name server.
+
+    asyncio.run(serve(_relay.watchdog.start(listening)))

@@ -213,8 +213,11 @@ class Uplink:
         overdue = now + self.tick_interval >= channel.stopped_since + self.welcome.lease_ttl
         if overdue != channel.cut_off:
             channel.cut_off = overdue
-            self._end_stream(channel)
-            self._flush(channel)
+            self.make_presence(channel)
+
+    def make_presence(self, channel: Channel) -> None:
+        self._end_stream(channel)
+        self._flush(channel)
 
     def _flush(self, channel: Channel) -> None:
         self._ready[channel], self._urgent = None, True

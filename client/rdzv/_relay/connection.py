@@ -28,7 +28,7 @@ class Owner(Protocol):
     loop: asyncio.AbstractEventLoop
     reports_exits: bool
 
-    def carrier_for(self, greeting: Greeting) -> Carrier | None: ...
+    def greeted(self, own: socket.socket, greeting: Greeting) -> Carrier | None: ...
 
     def forget(self, connection: "Connection") -> None: ...
 
@@ -88,7 +88,8 @@ class Connection:
 
     def _greet(self, kind: int, body: bytes) -> None:
         greeting = Greeting.FromString(body)
-        if kind != frames.GREETING or (carrier := self._owner.carrier_for(greeting)) is None:
+        carrier = self._owner.greeted(self._socket, greeting) if kind == frames.GREETING else None
+        if carrier is None:
             raise ValueError("it must dial the server itself")
         self._route = carrier, carrier.add(self, greeting)
 

@@ -6,19 +6,16 @@ import os
 import socket
 import time
 
-from rdzv._errors import AuthError
 from rdzv._protocol import frames
-from rdzv._relay.carrier import Carrier, MakeDriver
+from rdzv._relay.carrier import Carrier, Carriers
 from rdzv._relay.connection import Connection
+from rdzv._relay.watchdog import hand_over
 from rdzv._transport import peers
 from rdzv._transport.aio import AioDriver
 from rdzv._transport.threads import ThreadDriver
 from rdzv_proto import relay
 from rdzv_proto.v1.relay_pb2 import Greeting
-from rdzv_proto.v1.types_pb2 import Error
 
-_SERVERS = 16  # At once. Beyond any limit, a member dials its server itself.
-_ASK_AGAIN = 30.0  # A server that knows no relays may be upgraded.
 _TICK = 1.0
 
 
@@ -47,16 +44,18 @@ class Relay:
     """Serves a socket from `bind`, on the running loop. Only its own user's processes get in."""
 
     def __init__(
-        self, listening: socket.socket, reports_exits: bool, on_loop: bool = False
+        self,
+        listening: socket.socket,
+        reports_exits: bool,
+        on_loop: bool = False,
+        watchdog: socket.socket | None = None,
     ) -> None:
         """`on_loop` runs gRPC on the loop too, which is for a process that never forks."""
         self.loop, self.reports_exits = asyncio.get_running_loop(), reports_exits
         self.idle = asyncio.Event()  # Set when its last connection ends.
-        self._socket = listening
-        self._driver: MakeDriver = AioDriver if on_loop else ThreadDriver
+        self._socket, self._watchdog = listening, watchdog
         self._connections: dict[Connection, None] = {}
-        self._carriers: dict[bytes, Carrier] = {}  # By their settings.
-        self._unsupported_until: dict[bytes, float] = {}
+        self._carriers = Carriers(AioDriver if on_loop else ThreadDriver)
         self._timer = self.loop.call_later(_TICK / 4, self._tick)
         self.loop.add_reader(listening, self._accept)
 
@@ -76,30 +75,16 @@ class Relay:
             self._connections[Connection(self, own, pid)] = None
             self.idle.clear()
 
-    def carrier_for(self, greeting: Greeting) -> Carrier | None:
-        tls = greeting.tls if greeting.HasField("tls") else None
-        key = Greeting(endpoints=greeting.endpoints, tls=tls).SerializeToString()
-        self._drop_ended(time.monotonic())
-        full = len(self._carriers) + len(self._unsupported_until) >= _SERVERS
-        if key not in self._carriers and key not in self._unsupported_until and not full:
-            with contextlib.suppress(ValueError, AuthError):
-                self._carriers[key] = Carrier(greeting, self._driver)
-        return self._carriers.get(key)
+    def greeted(self, own: socket.socket, greeting: Greeting) -> Carrier | None:
+        carrier = self._carriers.get(greeting)
+        if carrier is not None and self._watchdog is not None:
+            hand_over(self._watchdog, own, greeting)
+        return carrier
 
     def forget(self, connection: Connection) -> None:
         del self._connections[connection]
         if not self._connections:
             self.idle.set()
-
-    def _drop_ended(self, now: float) -> None:
-        for key, carrier in list(self._carriers.items()):
-            if carrier.uplink.status.over:
-                del self._carriers[key]
-                if carrier.role.unsupported:
-                    self._unsupported_until[key] = now + _ASK_AGAIN
-        for key, until in list(self._unsupported_until.items()):
-            if until <= now:
-                del self._unsupported_until[key]
 
     def _tick(self) -> None:
         now, states = time.monotonic(), {os.getpid(): peers.State.RUNNING}
@@ -107,19 +92,18 @@ class Relay:
             if connection.pid not in states:
                 states[connection.pid] = peers.state(connection.pid)
             connection.look(states[connection.pid], now)
-        for carrier in self._carriers.values():
-            carrier.tick(now)
-        intervals = (carrier.uplink.tick_interval for carrier in self._carriers.values())
+        self._carriers.tick(now)
+        intervals = (carrier.uplink.tick_interval for carrier in self._carriers)
         self._timer = self.loop.call_later(min(intervals, default=_TICK), self._tick)
 
     async def flushed(self) -> None:
         """Before the process ends: the last thing that it has seen may be why a job has failed."""
-        for carrier in self._carriers.values():
+        for carrier in self._carriers:
             with carrier.lock:
                 carrier.uplink.ping(time.monotonic())
             carrier.wake()
-        deadline, carriers = time.monotonic() + _TICK, self._carriers.values()
-        while time.monotonic() < deadline and any(each.uplink.pinging for each in carriers):
+        deadline = time.monotonic() + _TICK
+        while time.monotonic() < deadline and any(each.uplink.pinging for each in self._carriers):
             await asyncio.sleep(_TICK / 100)
 
     def close(self) -> None:
@@ -130,7 +114,4 @@ class Relay:
         for connection in list(self._connections):
             connection.close()
             connection.end()
-        for carrier in self._carriers.values():
-            with carrier.lock:
-                carrier.uplink.end(Error())
-            carrier.driver.stop()
+        self._carriers.close()

@@ -56,7 +56,7 @@ class RelayedDriver(ThreadDriver):
         super().__init__(role, on_news)
         self.reconnect.relayed = self._session.prompted = self._session.join.relayed = True
         self._socket: socket.socket | None = None
-        self._presence: socket.socket | None = None  # The connection before: see frames.CLOSED.
+        self._presence: socket.socket | None = None  # The connection before, until the next works.
         self._hung_up = self._sending = False
 
     def dial(self, target: Target) -> None:
@@ -82,6 +82,11 @@ class RelayedDriver(ThreadDriver):
         if earlier is not None:
             _close(earlier)
 
+    def _received(self, data: bytes) -> None:
+        super()._received(data)
+        if self._presence is not None and self._session.status.connected:
+            self._keep(None)
+
     def _run(self) -> None:
         connection, failed = None, False
         try:
@@ -98,12 +103,10 @@ class RelayedDriver(ThreadDriver):
         with self.lock:
             self._socket = None
             self._session.prompted = not failed
-        if failed or self._hung_up or self._session.status.over:
-            if connection is not None:
-                _close(connection)
-            if failed:
-                self._keep(None)
-        elif self._session.status.connected or self._presence is None:
+        # The relay, or else its watchdog, keeps this member in contact by such a connection.
+        status = self._session.status
+        known = status.connected or not (failed or self._presence)
+        if known and not (self._hung_up or status.over):
             self._keep(connection)
         elif connection is not None:
             _close(connection)
@@ -164,14 +167,12 @@ class RelayedDriver(ThreadDriver):
 
     def _listen(self, connection: socket.socket, pid: int) -> None:
         """Returns when the relay has ended the stream."""
-        reader, pieces, quiet, answered = frames.Reader(), list[bytes](), 0.0, False
+        reader, pieces, quiet = frames.Reader(), list[bytes](), 0.0
         while self.reconnect.wanted and not self._hung_up:
             try:
                 data = connection.recv(relay.PIECE_BYTES)
             except BlockingIOError:
-                quiet += (
-                    _LOOK_EVERY  # Not by the clock: this process may have been the one to stall.
-                )
+                quiet += _LOOK_EVERY  # Not by the clock: this process may be the one that stalled.
                 self._check(pid, quiet)
                 continue
             if not data:
@@ -181,9 +182,6 @@ class RelayedDriver(ThreadDriver):
                 if kind == frames.MESSAGE:
                     self._received(b"".join([*pieces, body]) if pieces else body)
                     pieces.clear()
-                    if not answered:
-                        answered = True
-                        self._keep(None)
                 elif kind == frames.PIECE:
                     pieces.append(body)
                 elif kind == frames.CLOSED:

@@ -1,5 +1,7 @@
 """What happens to a node's relay, which a job on stock torch does not have."""
 
+import signal
+
 from tests.twin.scenario import Limit, disturbs_rdzv
 from tests.twin.scenarios.limits import LONG, PAST_THE_LEASE
 
@@ -36,11 +38,23 @@ def relays_are_killed_during_a_restart(stage, job):
     stage.wait(PAST_THE_LEASE)
 
 
+@to_the_relay("train.py holding_the_gil")
+def relay_is_killed_during_gil_hold(stage, job):
+    job.node(1).relay.child.signal(signal.SIGKILL)
+    stage.wait(LONG)
+
+
+@to_the_relay("train.py all_holding_the_gil")
+def relay_is_stopped_during_gil_hold(stage, job):
+    job.node(1).relay.child.signal(signal.SIGSTOP)
+    stage.wait(LONG)
+
+
 @to_the_relay(
     "train.py holding_the_gil",
     before=with_a_grace_to_raise,
     limit=Limit("--reconnect-grace", "docs/guarantees.md"),
 )
-def relay_is_killed_during_gil_hold(stage, job):
+def relay_and_watchdog_are_killed_during_gil_hold(stage, job):
     job.node(1).relay.child.kill()
     stage.wait(LONG)
