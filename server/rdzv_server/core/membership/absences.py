@@ -8,6 +8,7 @@
 """
 
 import math
+from collections.abc import Iterable
 
 from rdzv_proto.text import duration
 from rdzv_proto.v1 import member_pb2 as pb
@@ -39,15 +40,18 @@ def expired(ctx: Context, generation: Generation, members: list[tuple[Member, Ab
     # Launchers that are enough for the next generation form it at once.
     if generation.terms.elastic and generation.terms.size_for(staying) >= generation.terms.least:
         endings.confirm(ctx, generation)
-    elif any(member.link and not member.withdraws for member in generation.members):
+    elif any(member.link for member in generation.old_clients):
         endings.confirm(ctx, generation)  # It could not be told of a withdrawal.
     elif not end_waits(ctx, generation):
         cause = generation.presumed[first][0]
         text = f"{phrases.where(generation)}, has failed unless that rank is back: {cause.summary}"
         ctx.log("presumed", generation.job, text, warning=True)
         announcements.announce_absences(ctx, generation)
-        gap = announcements.gap(generation)
-        ctx.timers.throttle((generation, "vouch"), gap, lambda: _ask(ctx, generation))
+        ctx.timers.throttle(
+            (generation, "vouch"),
+            announcements.broadcast_interval(generation),
+            lambda: _ask(ctx, generation, generation.links()),
+        )
         if launches.with_terms(generation.job, generation.terms) and not generation.terms.elastic:
             text = f"Others wait for the members of {phrases.where(generation)}, to join the next."
             announcements.ask_to_regather(ctx, generation, 1, text)
@@ -126,12 +130,8 @@ def ask_peers(ctx: Context, generation: Generation, links: list[Link]) -> None:
 
 
 def _ask(
-    ctx: Context,
-    generation: Generation,
-    links: list[Link] | None = None,
-    workers: Generation | None = None,
+    ctx: Context, generation: Generation, links: Iterable[Link], workers: Generation | None = None
 ) -> None:
-    """With no links, everybody."""
     if not (absent := _endangered(ctx, generation)):
         return
     since = max(absence.missing_since(generation.timing) for absence in absent.values())
@@ -143,7 +143,7 @@ def _ask(
         ranks = {m.rank for m in workers.members if _node_of(m) in ranks}
     question = pb.Vouch(ranks=sorted(ranks), within=max(0.0, ctx.now - since), token=since)
     message = wire.message(vouch=[question])
-    for link in generation.links() if links is None else links:
+    for link in links:
         if link.unread <= ctx.limits.unread_bytes:
             ctx.outbox.send_now(link, message)
 

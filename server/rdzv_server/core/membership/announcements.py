@@ -12,7 +12,7 @@ from rdzv_server.core.state.model import Generation, Member
 from rdzv_server.core.state.transitions import DEAD
 
 _NAMED = 64  # Absent ranks that members are told by number.
-_GAP_A_RANK = 5e-5
+_INTERVAL_A_RANK = 5e-5
 
 
 def note_gone(ctx: Context, member: Member) -> None:
@@ -45,16 +45,16 @@ def ended_message(generation: Generation) -> wire.Parts:
     return wire.status("ended", ended) + absences_message(generation)
 
 
-def gap(generation: Generation) -> float:
+def broadcast_interval(generation: Generation) -> float:
     """Between two messages to all. Whole racks go and come, one member after another."""
-    return generation.size * _GAP_A_RANK if generation.size > limits.SMALL_JOB else 0.0
+    return generation.size * _INTERVAL_A_RANK if generation.size > limits.SMALL_JOB else 0.0
 
 
 def announce_absences(ctx: Context, generation: Generation) -> None:
     def tell() -> None:
         ctx.outbox.send_all(generation.links(), absences_message(generation))
 
-    ctx.timers.throttle((generation, "absences"), gap(generation), tell)
+    ctx.timers.throttle((generation, "absences"), broadcast_interval(generation), tell)
 
 
 def absences_message(generation: Generation) -> wire.Parts:

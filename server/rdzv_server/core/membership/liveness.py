@@ -26,6 +26,7 @@ def attach(ctx: Context, member: Member, link: Link) -> None:
     if not member.presence:
         connect(ctx, member)
     if not member.withdraws:
+        member.generation.old_clients.add(member)
         endings.confirm(ctx, member.generation)
     heard(ctx, member)
     _probe_later(ctx, member.generation)

@@ -123,7 +123,7 @@ def _empty(generation: Generation) -> None:
     """Frees the bulk now: members and their generation form cycles, which are collected late."""
     generation.members, generation.by_key, generation.left = [], {}, []
     generation.keys, generation.holders, generation.rounds = Keyspace(), {}, Rounds()
-    generation.watchers, generation.gone = {}, set()
+    generation.watchers, generation.gone, generation.old_clients = {}, set(), set()
     generation.presumed, generation.voucher = {}, None
     generation.leases.revoke_all()
 

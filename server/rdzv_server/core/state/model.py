@@ -244,6 +244,7 @@ class Generation:
     watchers: dict[bytes, dict[Member, None]] = field(default_factory=dict)
     presumed: dict[Member, tuple[Cause, Absence]] = field(default_factory=dict)  # Oldest first.
     voucher: Member | None = None  # The latest to vouch for a peer.
+    old_clients: set[Member] = field(default_factory=set)  # They know no withdrawal of a death.
     gone: set[Member] = field(default_factory=set)  # Dead and out of contact.
     last_probed: int = 0  # A rank.
     moved: float = 0.0
