@@ -84,7 +84,7 @@ def from_wire(error: Error, waited: str = "") -> RendezvousError:
     return made
 
 
-def not_to_blame(cause: Cause) -> str:
+def victim_note(cause: Cause) -> str:
     """A victim's error can reach the server before the news of what caused it."""
     if not cause.consequence:
         return ""
@@ -92,8 +92,8 @@ def not_to_blame(cause: Cause) -> str:
 
 
 def peer_failed(cause: Cause, message: str = "") -> PeerFailedError:
-    see_why = "" if message or not cause.consequence else " `rdzv why` names the first cause."
-    message = (message or cause.summary) + not_to_blame(cause) + see_why
+    why = "" if message or not cause.consequence else " `rdzv why` names the first cause."
+    message = (message or cause.summary) + victim_note(cause) + why
     if cause.traceback:
         message += f"\n\nOn rank {cause.rank}:\n{printable_lines(cause.traceback)}"
     error = PeerFailedError(message)

@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
@@ -56,6 +57,15 @@ def printable_lines(text: str) -> str:
 
 def quoted(key: str | bytes) -> str:
     return f"'{printable(key, 120)}'"
+
+
+def command(verb: str, job: str) -> str:
+    """Ready to paste into a shell."""
+    return f"rdzv {verb} {shlex.quote(printable(job))}"
+
+
+def see_why(job: str) -> str:
+    return f"See `{command('why', job)}`."
 
 
 def listed(items: list[str], last: str = "and") -> str:

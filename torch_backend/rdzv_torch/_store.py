@@ -21,6 +21,7 @@ from rdzv._config.settings import OnFailure, Path, StopOn, Timeout, Way, seconds
 from rdzv._group import Text, all_bytes, to_bytes
 from rdzv._member import BlockingMember
 from rdzv._nccl_keys import DUMP_KEY, REPORT_WAIT, NcclKeys
+from rdzv_proto.text import command
 from rdzv_torch import _gloo, _nccl, _reuse, _variables, _wording
 from rdzv_torch._backends import innermost
 from rdzv_torch._errors import RendezvousError, for_torch
@@ -401,8 +402,8 @@ class RobustStore(Store):
             if error := _nccl.error_of(backend):
                 raise dist.DistBackendError(
                     f"NCCL has met an error ({error}) in process group {name} on rank {self.rank}, "
-                    f"so its tensors cannot be trusted. See `rdzv why {self.job}`, and go back to "
-                    "the last checkpoint."
+                    f"so its tensors cannot be trusted. See `{command('why', self.job)}`, and go "
+                    "back to the last checkpoint."
                 )
 
     @contextlib.contextmanager

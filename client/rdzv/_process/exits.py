@@ -8,7 +8,6 @@ import logging
 import multiprocessing.process
 import multiprocessing.util
 import os
-import shlex
 import sys
 import threading
 import traceback
@@ -22,11 +21,11 @@ from rdzv._errors import (
     PeerFailedError,
     RendezvousError,
     WaitTimeoutError,
-    not_to_blame,
+    victim_note,
 )
 from rdzv._process import forks
 from rdzv_proto import limits, torch_text
-from rdzv_proto.text import printable
+from rdzv_proto.text import see_why
 from rdzv_proto.v1 import member_pb2 as pb
 
 if TYPE_CHECKING:
@@ -94,8 +93,7 @@ def close(members: Iterable[BlockingMember], error: BaseException | None) -> Non
         own = status.sealed and cause.HasField("rank") and cause.rank == status.sealed.rank
         # A peer's death reaches most survivors as a broken collective, which names nobody.
         if failure and status.ended and not own and not isinstance(error, RendezvousError):
-            why = f"See `rdzv why {shlex.quote(printable(member.request.job))}`."
-            text = f"{cause.summary}{not_to_blame(cause)} {why}"
+            text = f"{cause.summary}{victim_note(cause)} {see_why(member.request.job)}"
             log.error("rdzv: the first failure was not in this process: %s", text)
     for member in members:
         _ours.open.pop(member, None)

@@ -75,7 +75,7 @@ class Timing(NamedTuple):
     connect: float
     pause: float  # The longest between two attempts to connect.
 
-    def once(self) -> "Timing":
+    def one_attempt(self) -> "Timing":
         """For a channel that is closed when it fails, so that gRPC does not try again meanwhile."""
         return self._replace(pause=0.8 * self.connect)  # A longer one would extend `connect`.
 
@@ -91,7 +91,7 @@ def stream_timing(world_size: int = 1, *, alternatives: bool = False) -> Timing:
 
 def probe_timing(world_size: int) -> Timing:
     """A probe has a deadline. Pings from all who wait for an answer would only delay theirs."""
-    return stream_timing(world_size, alternatives=True)._replace(ping=limits.DURATION).once()
+    return stream_timing(world_size, alternatives=True)._replace(ping=limits.DURATION).one_attempt()
 
 
 def lease_timing(world_size: int, welcome: Welcome | None) -> Timing:

@@ -129,7 +129,7 @@ class RelayRole:
         timing = channel.lease_timing(uplink.size, uplink.welcome)
         ping = max(timing.ping, min(uplink.size * _PING_A_RANK, 0.45 * uplink.welcome.lease_ttl))
         uplink.extra_grace = ping - timing.ping
-        return timing._replace(ping=ping, connect=search.connect).once()
+        return timing._replace(ping=ping, connect=search.connect).one_attempt()
 
     def greeted(self, target: Target, headers: Any) -> None:
         self.caller.route = Route(endpoint=str(target.endpoint), address=str(target.address))

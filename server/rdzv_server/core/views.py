@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from rdzv_proto import outcomes
 from rdzv_proto.progress import is_hidden
+from rdzv_proto.text import command
 from rdzv_proto.v1 import admin_pb2 as admin
 from rdzv_proto.v1.admin_pb2 import MemberStatus
 from rdzv_proto.v1.types_pb2 import Cause, GenerationSummary, TimeSpent, Unsealed
@@ -203,7 +204,7 @@ class JobView:
         return [_gathering(self._ctx, gathering) for gathering in self._job.gatherings.values()]
 
     def why_command(self) -> str:
-        return phrases.command("why", self._job).strip("`")
+        return command("why", self._job.name)
 
     def latest(self) -> GenerationSummary | None:
         if (generation := self._job.generation) is None:

@@ -3,7 +3,7 @@
 A pure decision. Its reason is what the joiners, the log and `rdzv why` all show.
 """
 
-from rdzv_proto.text import printable
+from rdzv_proto.text import command, printable
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_server.core.membership.placement import Obstacle, next_look
 from rdzv_server.core.state import phrases
@@ -44,7 +44,7 @@ def decide(
     text = (
         f"{name} is still running as generation {earlier.number}, on {phrases.several(present)}. "
         f"{_run_beside(joiners[0].join)} To replace that run instead, end its processes. "
-        f"If you cannot, use {phrases.command('abort', earlier.job)} or {takeover}, which fence "
+        f"If you cannot, use `{command('abort', earlier.job.name)}` or {takeover}, which fence "
         "its store but do not keep it from writing checkpoints."
     )
     return Obstacle(lambda: text)

@@ -10,7 +10,7 @@
 from collections.abc import Collection
 
 from rdzv_proto import limits
-from rdzv_proto.text import duration, printable, rank_ranges
+from rdzv_proto.text import duration, printable, rank_ranges, see_why
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.types_pb2 import Error
 from rdzv_server.core.state import phrases, wire
@@ -69,7 +69,7 @@ def home(job: Job, terms: Terms, rank: int, evidence: Evidence | None) -> Gather
     raise RefusedError(
         Error.LIMIT,
         f"{printable(job.name)} has {_GATHERINGS} gatherings that differ in run id, world size or "
-        f"launch. Give each launch a job name of its own. {phrases.see_why(job)}",
+        f"launch. Give each launch a job name of its own. {see_why(job.name)}",
     )
 
 

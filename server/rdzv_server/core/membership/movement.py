@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from rdzv_proto import limits
 from rdzv_proto.progress import has_started, is_hidden
-from rdzv_proto.text import duration, printable, rank_ranges
+from rdzv_proto.text import duration, printable, rank_ranges, see_why
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_proto.v1.admin_pb2 import MemberStatus
 from rdzv_proto.v1.types_pb2 import Slowness
@@ -158,7 +158,7 @@ def found_slow(ctx: Context, generation: Generation, found: Sequence[Slowness]) 
                 f"{phrases.where(generation)}, waits {duration(each.delay)} in every step for "
                 f"{rank_ranges(each.ranks)} ({printable(each.host)}). "
             )
-            ctx.log("slow", generation.job, text + phrases.see_why(generation.job), warning=True)
+            ctx.log("slow", generation.job, text + see_why(generation.job.name), warning=True)
         by_host[each.host] = each
     del summary.slow[:]
     summary.slow.extend(sorted(by_host.values(), key=lambda each: -each.lost)[:_SLOW_HOSTS])

@@ -1,6 +1,5 @@
 """The sentences that errors, warnings and the log share. Each says who, what and what to do."""
 
-import shlex
 from collections.abc import Iterable, Sequence
 
 from rdzv_proto.text import duration, listed, printable, rank_ranges
@@ -8,7 +7,7 @@ from rdzv_proto.torch_text import key_name
 from rdzv_proto.v1.admin_pb2 import MemberStatus
 from rdzv_proto.v1.types_pb2 import Cause, Process
 from rdzv_server.core.state.context import Context
-from rdzv_server.core.state.model import Generation, Job, Member, Waiter
+from rdzv_server.core.state.model import Generation, Member, Waiter
 from rdzv_server.core.state.transitions import DEAD, LEFT
 
 _NAMED = 4  # A sentence names this many processes, and counts the rest.
@@ -44,14 +43,6 @@ def cause_of(
 ) -> Cause:
     text = f"rank {rank} ({process(its)}) of {where(generation)}, {what}"
     return ctx.cause(kind, text, rank=rank, host=its.host, pid=its.pid, slurm_node=its.slurm_node)
-
-
-def command(verb: str, job: Job) -> str:
-    return f"`rdzv {verb} {shlex.quote(printable(job.name))}`"
-
-
-def see_why(job: Job) -> str:
-    return f"See {command('why', job)}."
 
 
 def awaited(waiter: Waiter) -> str:

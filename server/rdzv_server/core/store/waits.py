@@ -6,7 +6,7 @@ was already on its way or a TIMEOUT that says who is missing.
 
 import functools
 
-from rdzv_proto.text import duration, quoted, rank_ranges, size
+from rdzv_proto.text import duration, quoted, rank_ranges, see_why, size
 from rdzv_proto.v1.journal_pb2 import Wrote
 from rdzv_proto.v1.types_pb2 import Cause, Error
 from rdzv_server.core.state import phrases
@@ -96,7 +96,7 @@ def explain(ctx: Context, waiter: Waiter) -> str:
     text = others() if generation.size <= _DESCRIBED else ctx.explanation(about, others)
     return (
         f"rank {member.rank} of {phrases.where(generation)}, is waiting for "
-        f"{phrases.awaited(waiter)}.{text} {phrases.see_why(generation.job)}"
+        f"{phrases.awaited(waiter)}.{text} {see_why(generation.job.name)}"
     )
 
 
@@ -124,7 +124,7 @@ def refuse(ctx: Context, waiter: Waiter, cause: Cause) -> None:
 
 def peer_failed(ctx: Context, member: Member, request: int, cause: Cause, doing: str) -> None:
     this = "That is this rank, which" if member.death == cause else "This rank"
-    text = f"{cause.summary} {this} was {doing}. {phrases.see_why(member.generation.job)}"
+    text = f"{cause.summary} {this} was {doing}. {see_why(member.generation.job.name)}"
     ctx.refuse(member, request, RefusedError(Error.PEER_FAILED, text, cause))
 
 
