@@ -1,5 +1,7 @@
 """The real core and real client sessions, moved by a script. Time passes only when it says so."""
 
+import random
+
 from rdzv._protocol.session import Session
 from rdzv_proto.v1 import member_pb2 as pb
 from rdzv_server.core import Core, Limits, Link, Timing
@@ -9,6 +11,7 @@ class Stage:
     def __init__(self, limits=None):
         self.now, self.disk, self.limits = 0.0, [], limits or Limits()
         self.events = []
+        self._random = random.Random(0)  # A member's id decides when its heartbeats fall.
         self.slow = set()  # Sessions whose messages from the server wait, and so become one.
         self.start_server()
 
@@ -25,7 +28,8 @@ class Stage:
 
     def join(self, after=None, job="job", **join):
         previous = after.member_id if after else b""
-        session = Session(pb.Join(job=job, previous_member_id=previous, **join))
+        request = pb.Join(job=job, previous_member_id=previous, **join)
+        session = Session(request, self._random.randbytes(16))
         self.connect(session)
         return session
 

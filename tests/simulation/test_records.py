@@ -108,13 +108,15 @@ def test_ages_of_progress_and_of_calls_outlast_a_restart():
     train(stage, ranks, 20)
     ranks[0].submit(pb.Request(get=pb.Keys(keys=[b"seed"])), lambda: None, stage.now)
     stage.wait(100)
+    unmoved_for = stage.core.job("job").members().status(0).unmoved_for
+    assert 95 <= round(unmoved_for, 6) <= 100  # The last step is seen at the next heartbeat.
     stage.start_server()
     for rank in ranks:
         stage.connect(rank)
     member = stage.core.job("job").members().status(0)
     assert member.waits[0].age == pytest.approx(100)
-    assert member.unmoved_for == pytest.approx(100, abs=5)
-    assert stage.core.job("job").spent().detection == pytest.approx(100, abs=5)
+    assert member.unmoved_for == pytest.approx(unmoved_for)
+    assert 95 <= round(stage.core.job("job").spent().detection, 6) <= 100
 
 
 def test_keys_go_after_a_day_and_the_record_after_a_week():
