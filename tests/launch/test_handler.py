@@ -24,6 +24,8 @@ from rdzv_proto.v1 import member_pb2 as pb
 from tests.support import until
 from tests.support.processes import PATIENCE, environment
 
+pytestmark = pytest.mark.slow
+
 NODES = "job/nodes"
 
 
@@ -165,7 +167,6 @@ def test_a_store_that_cannot_start_does_not_end_the_job(node, caplog):
     assert "no libuv" in caplog.text
 
 
-@pytest.mark.slow
 def test_a_timeout_says_how_many_nodes_are_missing(node):
     with pytest.raises(elastic.RendezvousTimeoutError, match=r"1 of at least 3.*Start 2 more"):
         node(3, 4, timeout="2").next_rendezvous()
@@ -217,7 +218,6 @@ def test_a_launch_of_another_size_is_refused_unless_it_takes_over(node):
         first.next_rendezvous()
 
 
-@pytest.mark.slow
 def test_a_spare_outwaits_its_timeout_and_exits_0_at_success(server, node, background):
     worker = node(1, 1)
     info = worker.next_rendezvous()
@@ -282,7 +282,6 @@ def test_a_death_just_after_the_seal_spares_the_survivors(server, node, backgrou
     assert places([survivor.result(PATIENCE)]) == [(0, 1)]
 
 
-@pytest.mark.slow
 def test_the_rest_go_on_when_a_node_gives_up_and_stop_when_they_are_too_few(node, form):
     first, second, third = (node(2, 3, last_call="1h") for _ in range(3))
     form(first, second, third)

@@ -12,6 +12,8 @@ from tests.support import free_port, until
 from tests.support.puppet import Puppet
 from tests.support.stalls import connections
 
+pytestmark = pytest.mark.slow
+
 NOBODY = 65534
 
 

@@ -14,7 +14,9 @@ from tests.simulation.linearizability import Operation, linearizable
 from tests.simulation.world import World
 
 
-@pytest.mark.parametrize("first", range(0, 600, 150))
+@pytest.mark.parametrize(
+    "first", [0, *(pytest.param(first, marks=pytest.mark.slow) for first in (150, 300, 450))]
+)
 def test_the_promises_hold(first):
     for seed in range(first, first + 150):
         try:
