@@ -1,8 +1,10 @@
 """What only the etcd journal has: rivals, requests that land late, and keys open to others."""
 
 import json
+import os
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -115,6 +117,32 @@ def test_an_append_of_unknown_outcome_can_be_repeated(etcd, writer, root, after,
     snapshot(writer, 2, [b"all"])
     assert not again().succeeded
     assert not etcd.keys(root + "log/")
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_an_entry_counts_only_once_an_overtaken_part_has_landed(writer, journals, url, lost):
+    entry, overtaken = os.urandom(4 * PART_BYTES), threading.Event()
+    transact, seen = writer._client.transact, []
+
+    def first_part_is_slow(conditions, then, otherwise=()):
+        part = then[0].put.value if otherwise else None
+        if part == entry[:PART_BYTES] and not seen:
+            assert overtaken.wait(PATIENCE)
+            seen.append(load(journals(url)).entries)
+            if lost:
+                raise StuckError("no answer")
+        outcome = transact(conditions, then, otherwise)
+        if part == entry[2 * PART_BYTES : 3 * PART_BYTES]:
+            overtaken.set()
+        return outcome
+
+    writer._client.transact = first_part_is_slow
+    if lost:
+        with pytest.raises(StuckError):
+            writer.append(1, entry)
+        assert load(journals(url)).entries == []
+    writer.append(1, entry)
+    assert seen == [[]] and load(journals(url)).entries == [entry]
 
 
 def test_half_an_entry_is_no_entry(writer, journals, url):
