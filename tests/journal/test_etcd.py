@@ -157,18 +157,19 @@ def test_half_an_entry_is_no_entry(writer, journals, url):
     assert load(successor).entries == [b"short"]
 
 
+@pytest.mark.parametrize("entry", [b"b", LARGE], ids=["small", "large"])
 @pytest.mark.parametrize("lands", ["at once", "late", "too late"])
-def test_a_snapshot_of_unknown_outcome_is_harmless(etcd, writer, root, lands):
+def test_a_snapshot_of_unknown_outcome_is_harmless(etcd, writer, root, lands, entry):
     writer.append(1, b"a")
     again = fail_a_write(writer, after=1, landed=lands == "at once")
     with pytest.raises(StuckError):
         snapshot(writer, 1, [b"A"])
     if lands == "late":
         assert again().succeeded
-    writer.append(2, b"b")
+    writer.append(2, entry)
     assert not again().succeeded
     kept = lands != "too late"
-    assert load(writer).entries == [b"A" if kept else b"a", b"b"]
+    assert load(writer).entries == [b"A" if kept else b"a", entry]
     assert len(etcd.keys(root + "snapshot/")) == kept
 
 

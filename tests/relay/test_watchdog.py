@@ -1,13 +1,18 @@
 """A rank that holds the GIL cannot go around a relay that has failed, so its watchdog steps in."""
 
+import os
 import signal
+import socket
 
 import psutil
 import pytest
 
 import rdzv
+from rdzv._protocol import frames
+from rdzv_proto.v1.relay_pb2 import Greeting
 from tests.relay.test_faults import pair
 from tests.support import until
+from tests.support.processes import PATIENCE
 from tests.support.proxy import Proxy
 from tests.support.stalls import connections, goes_on, outwait, release, stall
 
@@ -62,6 +67,31 @@ def test_it_keeps_no_dead_rank_alive(server, relay, fault):
     getattr(rank.child, fault)()
     with pytest.raises(rdzv.PeerFailedError, match="rank 1"):
         peer.get("never")
+
+
+def test_nor_while_it_keeps_a_neighbour_in_contact(server, relay):
+    stalled, killed = (relay.puppet().join(server.endpoint, rank, 3) for rank in (1, 2))
+    peer = server.join(0, 3)
+    assert (stalled.result(), killed.result()) == (1, 1)
+    stall(stalled)
+    relay.child.signal(signal.SIGKILL)
+    outwait(peer, server.lease)
+    killed.child.kill()
+    with pytest.raises(rdzv.PeerFailedError) as caught:
+        peer.get("never")
+    assert caught.value.rank == 2
+
+
+def test_a_connection_ends_with_the_relay_although_the_watchdog_has_a_copy(server, relay, watchdog):
+    before, greeting = watchdog.num_fds(), Greeting(endpoints=[server.endpoint])
+    with socket.socket(socket.AF_UNIX) as own:
+        own.settimeout(PATIENCE)
+        own.connect(frames.socket_name(os.geteuid(), relay.name))
+        own.sendall(frames.frame(frames.GREETING, greeting.SerializeToString()))
+        until(lambda: watchdog.num_fds() > before, "its copy of the connection")
+        relay.child.signal(signal.SIGKILL)
+        until(lambda: not own.recv(2**16), "the end of the connection")
+        assert not ended(watchdog)
 
 
 def test_it_stays_until_the_rank_has_a_connection_of_its_own(server, relay, watchdog):
