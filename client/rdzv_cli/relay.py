@@ -7,8 +7,6 @@ import os
 import shutil
 import signal
 import socket
-import subprocess
-import sys
 
 import click
 
@@ -16,7 +14,8 @@ from rdzv_proto import variables
 from rdzv_proto.text import quoted
 
 _TRIES = 3  # A relay may end between our finding its name taken and our connecting to it.
-_SERVE = "import sys; from rdzv_cli.relay import serve_detached; serve_detached(int(sys.argv[1]))"
+# A shell that exits, so that the command has no child that it did not start.
+_DETACH = ("sh", "-c", '"$@" &', "rdzv-relay")
 
 
 class _CannotRun(click.ClickException):
@@ -93,21 +92,8 @@ def _hold(name: str, tries: int = _TRIES) -> socket.socket:
 
     try:
         with _relay.bind(name) as listening:
-            held, number, nothing = _relay.connect(name), listening.fileno(), subprocess.DEVNULL
-            # Through a shell that exits, so that the command has no child that it did not start.
-            command = [
-                "sh",
-                "-c",
-                '"$@" &',
-                "rdzv-relay",
-                sys.executable,
-                "-c",
-                _SERVE,
-                str(number),
-            ]
-            subprocess.run(
-                command, stdin=nothing, stdout=nothing, pass_fds=[number], start_new_session=True
-            )
+            held = _relay.connect(name)
+            _relay.background.start(serve_detached, listening, through=_DETACH).wait()
             return held
     except OSError as error:
         if error.errno != errno.EADDRINUSE:
@@ -123,7 +109,7 @@ def _hold(name: str, tries: int = _TRIES) -> socket.socket:
 def serve_detached(descriptor: int) -> None:
     from rdzv import _relay
 
-    _relay.watchdog.ignore_signals()
+    _relay.background.ignore_signals()
     _serve(socket.socket(fileno=descriptor), until_idle=True)
 
 
@@ -142,7 +128,8 @@ def _serve_in_foreground(name: str) -> None:
 def _serve(listening: socket.socket, until_idle: bool, ready: str = "") -> None:
     from rdzv import _relay
 
-    async def serve(watchdog: socket.socket | None) -> None:
+    async def serve() -> None:
+        watchdog = _relay.WatchdogHandle()
         server = _relay.Relay(listening, reports_exits=True, on_loop=True, watchdog=watchdog)
         over = server.idle if until_idle else asyncio.Event()
         if not until_idle:
@@ -151,6 +138,8 @@ def _serve(listening: socket.socket, until_idle: bool, ready: str = "") -> None:
             click.echo(ready)
         await over.wait()
         await server.flushed()
+        if server.idle.is_set():
+            watchdog.stop()
         os._exit(0)  # An orderly exit would wait for a thread that is stuck on a name server.
 
-    asyncio.run(serve(_relay.watchdog.start(listening)))
+    asyncio.run(serve())

@@ -6,12 +6,14 @@ Each process costs seconds of CPU, so a test follows one job through several eve
 import re
 import signal
 import sys
+from itertools import filterfalse
 
 import pytest
 
 from rdzv_proto.v1.types_pb2 import GenerationSummary
 from tests.launch.nodes import starts, torchrun, training
 from tests.support import free_port, namespaces, program, until
+from tests.support.relay import is_watchdog
 
 pytestmark = pytest.mark.slow
 
@@ -30,7 +32,7 @@ def test_a_job_outlives_rank_0_and_the_server_and_lets_its_last_spare_go(
     second = node()
     assert [training(each, 1)["rank"] for each in (first, second)] == [0, 1]
     assert [member.process.pid for member in server.status().members] == [
-        each.family()[1].pid for each in (first, second)
+        next(filterfalse(is_watchdog, each.family()[1:])).pid for each in (first, second)
     ]
 
     spare = node()

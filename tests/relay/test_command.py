@@ -1,12 +1,16 @@
 """`rdzv relay COMMAND`, as a launcher runs it for each task."""
 
 import secrets
+import subprocess
 import sys
 
 import psutil
 import pytest
 
+from rdzv._relay import connect
 from tests.support import until
+from tests.support.processes import PATIENCE, environment, program
+from tests.support.relay import ended, watchdog_of
 from tests.support.stalls import connections
 
 RELAY = (sys.executable, "-m", "rdzv_cli", "relay")
@@ -36,19 +40,38 @@ def test_tasks_share_a_relay_that_ends_with_the_last_of_them(server, processes):
     port = int(server.endpoint.rpartition(":")[2])
     holders = [c.pid for c in psutil.net_connections("tcp") if c.raddr and c.raddr.port == port]
     (relay,) = (psutil.Process(pid) for pid in holders if pid)
-    relay.terminate()  # As a scheduler does to all the processes of a job.
+    watchdog = watchdog_of(relay.pid)
+    for process in (relay, watchdog):
+        process.terminate()  # As a scheduler does to all the processes of a job.
+    watchdog.suspend()
     for rank, task in enumerate(tasks):
         assert connections(relay.pid, server.endpoint)
         task.tell()
         assert (task.wait(), task.err) == (40 + rank, "")
+    until(lambda: ended(relay) and ended(watchdog), "the relay and its watchdog to end")
 
-    def ended():
-        try:
-            return relay.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
 
-    until(ended, "the relay to end")
+def test_the_output_of_the_first_task_ends_with_it(processes):
+    name, pipe = secrets.token_hex(8), subprocess.PIPE
+    command = [*RELAY, "--name", name, "sh", "-c", "echo started; read line"]
+    with subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment()
+    ) as first:
+        assert first.stdout.readline() == b"started\n"
+        processes.start(*command).expect("started")
+        assert first.communicate(b"\n", PATIENCE) == (b"", b"")
+    connect(name).close()  # The relay is still there.
+
+
+def test_it_imports_nothing_from_the_tasks_folder(server, processes, tmp_path):
+    (tmp_path / "grpc.py").write_text("raise ImportError")
+    (script := tmp_path / "src" / "rank.py").parent.mkdir()
+    script.write_text(_RANK)
+    command = [program("rdzv"), "relay", sys.executable, script, server.endpoint]
+    marks = {"SLURM_JOB_ID": secrets.token_hex(4), "SLURM_STEP_ID": 0}
+    for task in [processes.start(*command, rank, **marks) for rank in range(2)]:
+        task.expect("joined")
+        assert not connections(task.pid, server.endpoint)
 
 
 def test_the_commands_own_flags_are_left_alone(processes):

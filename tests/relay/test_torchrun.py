@@ -1,11 +1,13 @@
 """The relay inside torchrun's launcher. Its workers here do without torch, to start quickly."""
 
 import re
+import signal
 
 import pytest
 
 from tests.launch.nodes import torchrun
 from tests.support import until
+from tests.support.relay import ended, watchdog_of
 from tests.support.stalls import connections
 
 pytestmark = pytest.mark.slow
@@ -53,19 +55,19 @@ def test_a_node_holds_one_connection_across_a_restart_of_its_workers(launch, ser
     workers(node, 2)
     assert held(node, server) == before
     assert "was killed by SIGKILL" in server.status().history[-1].cause.summary
+    watchdog = watchdog_of(node.pid)
     (tmp_path / "stop").touch()
-    assert node.wait() == 0 and "relay" not in node.err
+    assert node.wait() == 0 and "relay" not in node.err and ended(watchdog)
 
 
 def test_workers_finish_although_their_launcher_is_killed(launch, server, tmp_path):
     node = launch()
-    workers(node, 1)
-    family = node.family()
+    pids, watchdog = workers(node, 1), watchdog_of(node.pid)
     try:
-        family[0].kill()
-        until(lambda: all(connections(each.pid, server.endpoint) for each in family[1:]))
+        node.signal(signal.SIGKILL)
+        until(lambda: all(connections(pid, server.endpoint) for pid in pids))
         (tmp_path / "stop").touch()
-        until(lambda: node.out.count("finished") == 2)
+        until(lambda: node.out.count("finished") == 2 and ended(watchdog))
     finally:
         (tmp_path / "stop").touch()
 

@@ -1,19 +1,23 @@
 """A rank that holds the GIL cannot go around a relay that has failed, so its watchdog steps in."""
 
+import contextlib
 import os
 import signal
 import socket
+import time
 
 import psutil
 import pytest
 
 import rdzv
 from rdzv._protocol import frames
+from rdzv._relay import WatchdogHandle, background
 from rdzv_proto.v1.relay_pb2 import Greeting
 from tests.relay.test_faults import pair
 from tests.support import until
 from tests.support.processes import PATIENCE
 from tests.support.proxy import Proxy
+from tests.support.relay import ended, watchdog_of
 from tests.support.stalls import connections, goes_on, outwait, release, stall
 
 pytestmark = pytest.mark.slow
@@ -21,15 +25,10 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def watchdog(relay):
-    (process,) = psutil.Process(relay.child.pid).children()
-    return process
-
-
-def ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
+    process = watchdog_of(relay.child.pid)
+    yield process
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process.kill()
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP], ids=repr)
@@ -116,6 +115,31 @@ def test_it_keeps_no_connection_that_has_ended(server, relay, watchdog):
     until(lambda: watchdog.num_fds() == before + 1, "its copy of the connection")
     rank.ask("group.close()")
     until(lambda: watchdog.num_fds() == before, "the copy to be closed")
+
+
+def test_one_that_is_killed_is_replaced_and_takes_over_the_ranks(server, relay, watchdog):
+    peer, rank = pair(server, relay)
+    stall(rank)
+    watchdog.kill()
+    until(lambda: ended(watchdog))
+    assert watchdog_of(relay.child.pid) != watchdog
+    relay.child.signal(signal.SIGKILL)
+    outwait(peer, server.lease + 2 * server.grace)
+    goes_on(peer, rank)
+
+
+def test_one_that_cannot_run_is_tried_ever_more_rarely(monkeypatch):
+    def start(*_):
+        tried.append(now)
+        raise OSError("out of processes")
+
+    now, tried = 0.0, []
+    monkeypatch.setattr(background, "start", start)
+    began, handle = time.monotonic(), WatchdogHandle()
+    for now in range(1000):
+        handle.tick(began + now)
+    handle.stop()
+    assert len(tried) == 10
 
 
 @pytest.mark.parametrize("fault", ["kill", "suspend"])

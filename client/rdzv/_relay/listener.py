@@ -9,7 +9,7 @@ import time
 from rdzv._protocol import frames
 from rdzv._relay.carrier import Carrier, Carriers
 from rdzv._relay.connection import Connection
-from rdzv._relay.watchdog import hand_over
+from rdzv._relay.watchdog_handle import WatchdogHandle
 from rdzv._transport import peers
 from rdzv._transport.aio import AioDriver
 from rdzv._transport.threads import ThreadDriver
@@ -48,7 +48,7 @@ class Relay:
         listening: socket.socket,
         reports_exits: bool,
         on_loop: bool = False,
-        watchdog: socket.socket | None = None,
+        watchdog: WatchdogHandle | None = None,
     ) -> None:
         """`on_loop` runs gRPC on the loop too, which is for a process that never forks."""
         self.loop, self.reports_exits = asyncio.get_running_loop(), reports_exits
@@ -78,7 +78,7 @@ class Relay:
     def greeted(self, own: socket.socket, greeting: Greeting) -> Carrier | None:
         carrier = self._carriers.get(greeting)
         if carrier is not None and self._watchdog is not None:
-            hand_over(self._watchdog, own, greeting)
+            self._watchdog.add(own, greeting)
         return carrier
 
     def forget(self, connection: Connection) -> None:
@@ -93,6 +93,8 @@ class Relay:
                 states[connection.pid] = peers.state(connection.pid)
             connection.look(states[connection.pid], now)
         self._carriers.tick(now)
+        if self._watchdog is not None:
+            self._watchdog.tick(now)
         intervals = (carrier.uplink.tick_interval for carrier in self._carriers)
         self._timer = self.loop.call_later(min(intervals, default=_TICK), self._tick)
 
@@ -115,3 +117,5 @@ class Relay:
             connection.close()
             connection.end()
         self._carriers.close()
+        if self._watchdog is not None:
+            self._watchdog.stop()

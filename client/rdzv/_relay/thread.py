@@ -7,6 +7,7 @@ import threading
 
 from rdzv._process import exits
 from rdzv._relay.listener import Relay, bind
+from rdzv._relay.watchdog_handle import WatchdogHandle
 
 _STOP_WITHIN = 2.0
 
@@ -26,7 +27,7 @@ class RelayThread:
 
     def _run(self) -> None:
         async def serve() -> None:
-            relay = Relay(self._socket, reports_exits=False)
+            relay = Relay(self._socket, reports_exits=False, watchdog=WatchdogHandle())
             await self._stop.wait()
             relay.close()
 

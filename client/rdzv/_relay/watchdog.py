@@ -4,16 +4,14 @@ A member needs the GIL to dial the server itself. So the watchdog holds a copy o
 and once the relay has failed, a presence for each member until that closes its connection.
 """
 
-import contextlib
-import logging
 import os
 import select
-import signal
 import socket
 import time
 from dataclasses import dataclass
 
 from rdzv._protocol.uplink import Channel
+from rdzv._relay import background
 from rdzv._relay.carrier import Carrier, Carriers
 from rdzv._transport import peers
 from rdzv._transport.threads import ThreadDriver
@@ -23,40 +21,15 @@ from rdzv_proto.v1.relay_pb2 import Greeting
 _LOOK_EVERY = 0.25
 
 
-def start(listening: socket.socket) -> socket.socket | None:
-    """Forks, so the relay must have no thread yet. Returns its pipe, if it could be started."""
-    pipe, other_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    relay_pid = os.getpid()
-    with other_end:
-        try:
-            child = os.fork()
-        except OSError:
-            pipe.close()
-            return None
-        if not child:
-            try:
-                ignore_signals()
-                pipe.close()
-                listening.close()
-                _Watchdog(other_end, relay_pid).run()
-            except Exception:
-                logging.getLogger("rdzv").exception("rdzv: a bug ended the relay's watchdog.")
-            finally:
-                os._exit(0)
-    pipe.setblocking(False)
-    return pipe
-
-
-def ignore_signals() -> None:
-    """A scheduler sends these to every process of a job, and the ranks need us to stop well."""
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, signal.SIG_IGN)
-
-
-def hand_over(pipe: socket.socket, connection: socket.socket, greeting: Greeting) -> None:
-    """The relay's side. It never waits for its watchdog, and goes on without one."""
-    with contextlib.suppress(OSError):
-        socket.send_fds(pipe, [greeting.SerializeToString()], [connection.fileno()])
+def watch(descriptor: int) -> None:
+    """The whole process. The descriptor is that of a socket pair which the relay has made."""
+    background.ignore_signals()
+    pipe = socket.socket(fileno=descriptor)
+    try:
+        if relay_pid := peers.own_users_pid(pipe):
+            _Watchdog(pipe, relay_pid).run()
+    finally:
+        os._exit(0)  # An orderly exit would wait for a thread that is stuck on a name server.
 
 
 @dataclass(eq=False)
@@ -102,7 +75,7 @@ class _Watchdog:
         greeting, descriptors, _, _ = socket.recv_fds(self._pipe, relay.PIECE_BYTES, 1)
         for descriptor in descriptors:
             own = socket.socket(fileno=descriptor)
-            if pid := peers.own_users_pid(own):
+            if (pid := peers.own_users_pid(own)) and pid != self._relay:  # As a launcher is.
                 self._members[descriptor] = _Member(own, pid, Greeting.FromString(greeting))
                 self._poll.register(own, select.POLLRDHUP)
         if not greeting:

@@ -8,6 +8,7 @@ __all__ = ["habits", "launches", "network", "nodes", "relays", "server"]
 QUICK = {
     "long_checkpoint_in_a_barrier": ("torchrun",),
     "data_loader_workers": ("store", "relay"),
+    "launcher_is_stopped_during_gil_hold": ("torchrun",),
     "dials_master_port": ("torchrun",),
     "restarts_during_store_calls": ("url", "sidecar"),
     "resets_during_store_calls": ("store", "torchrun"),

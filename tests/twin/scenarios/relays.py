@@ -1,8 +1,9 @@
 """What happens to a node's relay, which a job on stock torch does not have."""
 
+import os
 import signal
 
-from tests.twin.scenario import Limit, disturbs_rdzv
+from tests.twin.scenario import Limit, disturbs_job, disturbs_rdzv
 from tests.twin.scenarios.limits import LONG, PAST_THE_LEASE
 
 
@@ -48,6 +49,14 @@ def relay_is_killed_during_gil_hold(stage, job):
 def relay_is_stopped_during_gil_hold(stage, job):
     job.node(1).relay.child.signal(signal.SIGSTOP)
     stage.wait(LONG)
+
+
+@disturbs_job("train.py holding_the_gil", ways=("torchrun",))
+def launcher_is_stopped_during_gil_hold(stage, job):
+    """As by Ctrl-Z, which does not reach the workers."""
+    os.killpg(job.node(1).main.pid, signal.SIGSTOP)
+    stage.wait(LONG)
+    os.killpg(job.node(1).main.pid, signal.SIGCONT)
 
 
 @to_the_relay(
