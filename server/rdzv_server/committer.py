@@ -124,9 +124,7 @@ class Committer:
         commit, _ = self._take()
         await self._writer.rewrite(commit, self._core.snapshot(), state_bytes)
         self._rewrite_at = 0.0
-        log.warning(
-            "%s That is mended: the state was written there anew, and nothing is lost.", why
-        )
+        log.warning("The state was written anew, and nothing is lost. The trouble was: %s", why)
         self._unsaved.clear()
         self._committed(commit)
 

@@ -53,7 +53,7 @@ def run(folder, journal, seed, faults, *, names=(), bug=None, gloo=True, say=lam
             lives = [child for server in cluster.servers for child in server.lives]
             result.coverage["takeovers"] = sum(c.err.count("Active on state") for c in lives) - 1
             if cluster.disk:
-                result.coverage["rewrites"] = sum(c.err.count("written there anew") for c in lives)
+                result.coverage["rewrites"] = sum(c.err.count("was written anew") for c in lives)
             for child in [*lives, *(relay.child for relay in cluster.relays.values())]:
                 if "Traceback" in child.err:
                     record.note("error", text=f"a server or relay logged {child.err[-2000:]}")

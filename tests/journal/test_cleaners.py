@@ -137,14 +137,23 @@ def test_a_cut_between_a_new_logs_header_and_its_pages(journals, state):
 
 
 @pytest.mark.parametrize("name", ["FORMAT", "LOCK", "LAST_COMMIT", "RESERVE"])
-def test_a_small_file_is_put_back_and_the_database_left_alone(journal, state, name):
+def test_a_small_file_is_put_back_and_the_database_left_alone(journal, state, name, caplog):
     journal.check()
+    assert not caplog.text
     before = (state / name).read_bytes()
     (state / name).unlink()
     journal.check()
     assert (state / name).read_bytes() == before
+    assert (f"changed {name} in" in caplog.text) == (name != "RESERVE")  # We spend that ourselves.
     journal.append(6, b"a")
     assert int((state / "LAST_COMMIT").read_text()) == 6
+
+
+def test_a_count_that_a_crash_has_left_behind_is_blamed_on_nobody(journal, journals, state, caplog):
+    journal.close()
+    (state / "LAST_COMMIT").write_text("4\n")
+    journals(state).check()
+    assert not caplog.text and int((state / "LAST_COMMIT").read_text()) == 5
 
 
 def test_a_state_that_another_server_has_begun_there_is_not_overwritten(journal, journals, state):
@@ -169,7 +178,7 @@ def test_an_idle_server_notices_and_keeps_the_folder_its_own(processes, server):
     group = server.join(0, 1)
     group.set("before", "kept")
     shutil.rmtree(server.state)
-    server.child.expect("written there anew")
+    server.child.expect("was written anew")
     assert f"pid {server.child.pid}" in refusal(processes, server.state)
     assert scrape(server)("rdzv_journal_rewrites_total") == 1
     server.restart()
@@ -189,7 +198,7 @@ def test_a_busy_server_loses_no_write(server, background):
         written = len(counts) + 2  # Or there may be nothing in the new log to lose.
         until(lambda: len(counts) >= written, "more writes")  # noqa: B023
         HARMS[harm](server.state)
-        until(lambda: server.log.count("written there anew") >= number, harm)  # noqa: B023
+        until(lambda: server.log.count("was written anew") >= number, harm)  # noqa: B023
     # A checkpoint at that instant puts this page back by itself, and nothing is written anew.
     overwrite(database := server.state / "journal.db")
     until(lambda: database.read_bytes().startswith(b"SQLite"), "the page to be put back")

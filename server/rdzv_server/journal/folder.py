@@ -5,6 +5,7 @@ older state with no error. So the number of the last commit is also kept beside 
 """
 
 import fcntl
+import logging
 import math
 import os
 import re
@@ -14,10 +15,12 @@ import socket
 from collections.abc import Callable
 from pathlib import Path
 
-from rdzv_proto.text import printable
+from rdzv_proto.text import listed, printable
 from rdzv_server.journal.base import FORMAT_VERSION, JournalError, LogError, StuckError
 from rdzv_server.journal.reserve import Reserve
 from rdzv_server.journal.watched import SizeRule, WatchedFile
+
+log = logging.getLogger("rdzv")
 
 DATABASE, DRAFT, _WAL = "journal.db", "journal.new", "journal.db-wal"
 _FORMAT, _LOCK, _LAST_COMMIT = "FORMAT", "LOCK", "LAST_COMMIT"
@@ -55,6 +58,7 @@ class Folder:
         self._lock = self._last_commit = -1  # Open files.
         self._watched: tuple[WatchedFile, ...] = ()
         self._commit = 0  # The last that may have been acknowledged.
+        self._in_use = False  # Until the first commit, a crash may be why LAST_COMMIT is behind.
         self._lost = ""  # What has happened to the database, until it is written anew.
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -159,7 +163,7 @@ class Folder:
         if self._last_commit < 0:
             self._last_commit = os.open(self.path / _LAST_COMMIT, os.O_WRONLY | os.O_CREAT, 0o666)
         os.pwrite(self._last_commit, _NUMBER % commit, 0)
-        self._commit = commit
+        self._commit, self._in_use = commit, True
 
     def watch(self) -> None:
         """The database has just been opened."""
@@ -203,11 +207,16 @@ class Folder:
 
     def check(self) -> None:
         self.before_write()
-        if self.format == FORMAT_VERSION:
-            self._take_back()
+        names = self._take_back() if self.format == FORMAT_VERSION else []
+        if names and self._in_use:
+            log.warning(
+                "Another program has removed or changed %s in the state folder %s. That is put "
+                "back. Keep cleaners away from the folder.",
+                *(listed(names), self.path),
+            )
 
-    def _take_back(self) -> None:
-        """Puts back whatever is missing but the database."""
+    def _take_back(self) -> list[str]:
+        """Puts back whatever is missing but the database, and returns the names."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = self.path / _LOCK
         locked = lock.exists() and os.path.samestat(lock.stat(), os.fstat(self._lock))
@@ -216,8 +225,10 @@ class Folder:
             raise StuckError(self.cannot(f"{how}, and move the folder away"))
         if self._database.replaced():  # It may be all that is left of somebody's state.
             raise StuckError(self.cannot(f"it now holds another {DATABASE}. Move that away"))
-        if self._read(_FORMAT) != FORMAT_VERSION or self._read(_LAST_COMMIT) != self._commit:
+        wanted = {_FORMAT: FORMAT_VERSION, _LAST_COMMIT: self._commit}
+        if names := [name for name, number in wanted.items() if self._read(name) != number]:
             self.mark()
+        return names if locked else [*names, _LOCK]
 
     def _read(self, name: str) -> int | None:
         try:
