@@ -10,6 +10,7 @@ import pytest
 from rdzv._relay import connect
 from tests.support import until
 from tests.support.processes import PATIENCE, environment, program
+from tests.support.puppet import Puppet
 from tests.support.relay import ended, watchdog_of
 from tests.support.stalls import connections
 
@@ -27,6 +28,13 @@ except ChildProcessError:
 """
 
 
+def relay_to(server):
+    port = int(server.endpoint.rpartition(":")[2])
+    holders = [c.pid for c in psutil.net_connections("tcp") if c.raddr and c.raddr.port == port]
+    (relay,) = (psutil.Process(pid) for pid in holders if pid)
+    return relay
+
+
 def test_tasks_share_a_relay_that_ends_with_the_last_of_them(server, processes):
     marks = {"SLURM_JOB_ID": secrets.token_hex(4), "SLURM_STEP_ID": 0, "RDZV_RUN_ID": ""}
     command = [*RELAY, sys.executable, "-c", _RANK, server.endpoint]
@@ -37,9 +45,7 @@ def test_tasks_share_a_relay_that_ends_with_the_last_of_them(server, processes):
     assert [member.process.pid for member in server.status().members] == [t.pid for t in tasks]
     status = processes.run(*RELAY[:3], "status", "job", "-e", server.endpoint)
     assert "2 ranks, 2 through a relay" in status.out
-    port = int(server.endpoint.rpartition(":")[2])
-    holders = [c.pid for c in psutil.net_connections("tcp") if c.raddr and c.raddr.port == port]
-    (relay,) = (psutil.Process(pid) for pid in holders if pid)
+    relay = relay_to(server)
     watchdog = watchdog_of(relay.pid)
     for process in (relay, watchdog):
         process.terminate()  # As a scheduler does to all the processes of a job.
@@ -61,6 +67,25 @@ def test_the_output_of_the_first_task_ends_with_it(processes):
         processes.start(*command).expect("started")
         assert first.communicate(b"\n", PATIENCE) == (b"", b"")
     connect(name).close()  # The relay is still there.
+
+
+def test_ranks_watch_the_relay_and_not_the_task_that_started_it(start_server, processes):
+    server = start_server(lease=6000)  # Its heartbeats are then too rare to tell.
+    command = [*RELAY, "--name", name := secrets.token_hex(8), "sh", "-c", "echo up; read line"]
+    first = processes.start(*command)
+    first.expect("up")
+    rank = Puppet(processes, RDZV_RELAY=name).join(server.endpoint, 0, 1)
+    assert rank.result() == 1
+    first.tell()
+    first.wait()
+    assert rank.ask("group.get('never', timeout=2)").startswith("WaitTimeoutError")
+    assert not connections(rank.pid, server.endpoint)
+    relay = relay_to(server)
+    try:
+        relay.suspend()
+        until(lambda: connections(rank.pid, server.endpoint), "the rank to connect by itself")
+    finally:
+        relay.resume()
 
 
 def test_it_imports_nothing_from_the_tasks_folder(server, processes, tmp_path):

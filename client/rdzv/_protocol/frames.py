@@ -16,6 +16,7 @@ ROUTE = 3  # A Route.
 BEAT = 4  # The relay lives, and wants a heartbeat: those of a node travel together.
 CLOSED = 5  # The stream has ended. Keep this connection, which is a presence, until the next works.
 UNHURRIED = 6  # A MESSAGE that may wait a little for those of the node's other members.
+PID = 7  # The relay's, in decimal. Its socket names the process that made it, which may be a task.
 # A connection that ends in any other way means that the member should dial the server itself.
 
 _HEADER = struct.Struct("<BI")

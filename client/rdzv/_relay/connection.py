@@ -91,6 +91,7 @@ class Connection:
         carrier = self._owner.greeted(self._socket, greeting) if kind == frames.GREETING else None
         if carrier is None:
             raise ValueError("it must dial the server itself")
+        self.send(frames.frame(frames.PID, b"%d" % os.getpid()))
         self._route = carrier, carrier.add(self, greeting)
 
     def resume_reading(self) -> None:

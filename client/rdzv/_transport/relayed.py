@@ -186,6 +186,8 @@ class RelayedDriver(ThreadDriver):
                     pieces.append(body)
                 elif kind == frames.CLOSED:
                     return
+                elif kind == frames.PID:
+                    pid = int(body)
                 else:
                     self._on_news_of_relay(kind, body)
 
