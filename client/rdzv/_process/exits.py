@@ -10,6 +10,7 @@ import multiprocessing.util
 import os
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterable
 from types import CodeType, TracebackType
@@ -27,6 +28,7 @@ from rdzv._process import forks
 from rdzv_proto import limits, torch_text
 from rdzv_proto.text import see_why
 from rdzv_proto.v1 import member_pb2 as pb
+from rdzv_proto.v1.types_pb2 import Cause
 
 if TYPE_CHECKING:
     from rdzv._config.settings import OnFailure
@@ -47,6 +49,7 @@ class _Memberships:
         self.latest: dict[tuple[str, str, int], bytes] = {}  # Member ids, by `place`.
         self.hooked = False
         self.forked_from = 0  # The pid of an ancestor that was a member when it forked.
+        self.culprit = 0  # The pid of a process on this host whose error came before ours.
         # What a parent was handling when it forked, and what went uncaught before we joined.
         self.not_ours: list[BaseException | None] = []
 
@@ -91,6 +94,9 @@ def close(members: Iterable[BlockingMember], error: BaseException | None) -> Non
         member.close()
         status, cause = member.status, member.status.cause
         own = status.sealed and cause.HasField("rank") and cause.rank == status.sealed.rank
+        neighbour = cause.host == member.request.process.host and cause.pid != os.getpid()
+        if failure and neighbour and cause.kind == Cause.REPORTED:
+            _ours.culprit = cause.pid
         # A peer's death reaches most survivors as a broken collective, which names nobody.
         if failure and status.ended and not own and not isinstance(error, RendezvousError):
             text = f"{cause.summary}{victim_note(cause)} {see_why(member.request.job)}"
@@ -204,9 +210,20 @@ def _at_exit() -> None:
 
     if _ours.hooked:
         threading.excepthook = excepthook
-    _close_all(uncaught_exception())
+    _close_all(error := uncaught_exception())
     for action in list(after_leaving):
         action()
+    if error is not None and "TORCHELASTIC_RUN_ID" in os.environ:
+        _outlive(_ours.culprit)
+
+
+def _outlive(pid: int) -> None:
+    """torchrun takes the first worker that it reaps for the root cause, and then ends the rest."""
+    deadline = time.monotonic() + _EXIT_WITHIN
+    with contextlib.suppress(OSError):
+        while pid and time.monotonic() < deadline:
+            os.kill(pid, 0)
+            time.sleep(0.02)
 
 
 def _at_end_of_child() -> None:
