@@ -110,7 +110,7 @@ def run_again_after_a_kill(stage):
     stage.job(SCRIPT).start()
 
 
-@plays(limit=Limit("init_gevent", "docs/launchers.md", (("TWIN_INIT_GEVENT", "1"),)))
+@plays(limit=Limit("init_gevent", "docs/troubleshooting.md", (("TWIN_INIT_GEVENT", "1"),)))
 def under_gevent(stage):
     if importlib.util.find_spec("gevent") is None:
         missing("gevent is not installed")
