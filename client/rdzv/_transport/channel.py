@@ -98,7 +98,7 @@ def lease_timing(world_size: int, welcome: Welcome | None) -> Timing:
     """For the connection that a member's lease rests on.
 
     It pings within the grace. So it finds a reset that only the server has seen, and the server
-    counts a silence from about when that began.
+    counts a silence from about when that began. gRPC itself pings no more than once a second.
 
     It waits a whole lease for an answer. So it never starts the grace by hanging up during a
     shorter outage, and is made anew after one without waiting for TCP's next retransmission.

@@ -2,7 +2,6 @@
 
 from tests.twin.scenario import disturbs_rdzv
 from tests.twin.scenarios.limits import (
-    GRACE,
     LONG,
     LONGER_GRACE,
     LONGER_LEASE,
@@ -33,11 +32,11 @@ def linked_and_impatient(stage):
 
 
 def linked_with(lease):
-    """For what depends on the ratio of lease to grace, which is 5 by default and 3 here."""
+    """With the default grace, for what depends on pings: gRPC sends at most one a second."""
 
     def before(stage):
         stage.linked = True
-        stage.start_server(lease=lease)
+        stage.start_server(lease=lease, grace=3)
 
     return before
 
@@ -116,11 +115,11 @@ def refused(stage, job):
         stage.wait(LONG)
 
 
-@on_the_way("train.py waiting_in_the_store", before=linked_with(5 * GRACE))
+@on_the_way("train.py waiting_in_the_store", before=linked_with(lease=15))
 def silent_for_nearly_a_lease(stage, job):
     for _ in range(2):
         cut(stage, job, NEARLY * stage.server.lease)
-        stage.wait(1.5)
+        stage.wait(1.5 * stage.server.grace)
 
 
 @on_the_way("train.py checkpointing")
@@ -143,11 +142,11 @@ def reset_during_gil_hold(stage, job):
     stage.wait(LONG)
 
 
-@on_the_way("train.py waiting_in_the_store", before=linked_with(10 * GRACE))
+@on_the_way("train.py waiting_in_the_store", before=linked_with(lease=30))
 def reset_on_the_servers_side_only(stage, job):
     for _ in range(3):
         job.node(1).link.reset_server_side()
-        stage.wait(2.3)
+        stage.wait(2.3 * stage.server.grace)
 
 
 @on_the_way("train.py waiting_in_the_store")
