@@ -9,6 +9,7 @@ import threading
 import pytest
 
 from rdzv_server.journal import DeposedError, JournalError, StuckError, Tail
+from rdzv_server.journal.etcd import election
 from rdzv_server.journal.etcd.journal import PART_BYTES
 from tests.failover.replicas import Replicas, await_active
 from tests.journal.conftest import load, snapshot
@@ -93,6 +94,29 @@ def test_a_writer_that_resigns_leaves_nothing_to_wait_for(etcd, writer, journals
     assert not writer.sure()
     assert etcd.keys(root) == [root + "head", root + "log/0000000000000001/00000000"]
     assert journals(url).acquire(0)
+
+
+@pytest.mark.parametrize("age", [0, 30])
+def test_a_new_standby_lets_an_older_one_take_over(journals, url, monkeypatch, age):
+    """A cached DNS answer may lack the new one's address for 30 s."""
+    now = 0.0
+    monkeypatch.setattr(election, "_clock", lambda: now)
+    first, old = journals(url), journals(url)
+    now += 100
+    new = journals(url)
+    now += age
+    assert first.acquire(0)
+    assert not new.acquire(0) and not old.acquire(0)
+
+    first.close()
+    now += 0.1
+    assert not new.acquire(0)
+    assert old.acquire(0)
+
+    assert not new.acquire(0)
+    old.close()
+    now += 0.5
+    assert new.acquire(0)
 
 
 def test_a_standby_follows(writer, journals, url):
