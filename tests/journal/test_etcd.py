@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -97,26 +98,22 @@ def test_a_writer_that_resigns_leaves_nothing_to_wait_for(etcd, writer, journals
 
 
 @pytest.mark.parametrize("age", [0, 30])
-def test_a_new_standby_lets_an_older_one_take_over(journals, url, monkeypatch, age):
+def test_a_new_server_lets_an_older_one_take_over(journals, url, monkeypatch, age):
     """A cached DNS answer may lack the new one's address for 30 s."""
+
+    def sleep(seconds):
+        if seconds > election._LOOK_EVERY:
+            assert old.acquire(0)
+
     now = 0.0
     monkeypatch.setattr(election, "_clock", lambda: now)
-    first, old = journals(url), journals(url)
+    monkeypatch.setattr(election, "time", SimpleNamespace(sleep=sleep))
+    old = journals(url)
     now += 100
     new = journals(url)
     now += age
-    assert first.acquire(0)
-    assert not new.acquire(0) and not old.acquire(0)
-
-    first.close()
-    now += 0.1
     assert not new.acquire(0)
-    assert old.acquire(0)
-
-    assert not new.acquire(0)
-    old.close()
-    now += 0.5
-    assert new.acquire(0)
+    assert old.holds()
 
 
 def test_a_standby_follows(writer, journals, url):

@@ -9,7 +9,7 @@ Two keys decide. `leader` lives on an etcd lease, and goes when its server stops
   stopped answering before any challenger starts.
 - A writer that is challenged but alive puts itself back in `leader`, and stays the writer.
 - A writer that resigns deletes both keys. With no `epoch`, a challenger need not wait.
-- A standby that has just started challenges later, since clients may not know its address yet.
+- A server that has just started challenges later, since clients may not know its address yet.
 
 So the lease says when to try, and safety does not rest on its timing. It could not: etcd revokes
 a lease early if an operator says so, and older releases also do when a frozen etcd leader thaws.
@@ -32,7 +32,7 @@ SURE_FOR = 1.0  # Servers of all versions must agree on this, so it is part of t
 _DRIFT = 0.95  # The writer's clock may run slower than its challenger's.
 _RENEW_EVERY = 0.2  # Leaves time to go round a frozen endpoint and still be sure.
 _LOOK_EVERY = 0.1  # A hand-over takes up to this much longer.
-# A new standby's delay, and its age when that has shrunk to nothing. Kubernetes caches names for
+# A new server's delay, and its age when that has shrunk to nothing. Kubernetes caches names for
 # 30 s, and at that age the delay must still be over one look.
 _NEW_DELAY, _NEW_FOR = 0.4, 60.0
 
@@ -47,7 +47,7 @@ class Election:
         self._client, self._ttl = client, settings.lease_ttl
         self._leader_key, self.epoch_key = settings.key("leader"), settings.key("epoch")
         self._name = f"{socket.gethostname()}, pid {os.getpid()}, {secrets.token_hex(8)}".encode()
-        self._started, self._saw_other = _clock(), float("-inf")
+        self._started = _clock()
         self._terms = 0
         self._lease = 0
         self._challenge = (0, 0.0)  # Its revision, and when we first saw it stand.
@@ -79,13 +79,11 @@ class Election:
         client = self._client
         leader, epoch = client.read(self._leader_key, self.epoch_key)
         if not leader.mod_revision:
-            delay = _NEW_DELAY * (1 - (_clock() - self._started) / _NEW_FOR)
-            if _clock() < self._saw_other + delay:
-                return False
+            time.sleep(_NEW_DELAY * max(0.0, 1 - (_clock() - self._started) / _NEW_FOR))
             self._claim(unchanged(self._leader_key, 0))
             leader, epoch = client.read(self._leader_key, self.epoch_key)
         if leader.value != self._name:
-            self._lease, self._saw_other = 0, _clock()
+            self._lease = 0
             return False
         if self._challenge[0] != leader.mod_revision:
             self._challenge = (leader.mod_revision, _clock())
