@@ -32,9 +32,9 @@ SURE_FOR = 1.0  # Servers of all versions must agree on this, so it is part of t
 _DRIFT = 0.95  # The writer's clock may run slower than its challenger's.
 _RENEW_EVERY = 0.2  # Leaves time to go round a frozen endpoint and still be sure.
 _LOOK_EVERY = 0.1  # A hand-over takes up to this much longer.
-# A new server's delay, and its age when that has shrunk to nothing. Kubernetes caches names for
-# 30 s, and at that age the delay must still be over one look.
-_NEW_DELAY, _NEW_FOR = 0.4, 60.0
+# A new server delays its challenge by this much at first, and by nothing at this age. Kubernetes
+# caches DNS answers for 30 s, so at that age the delay must still exceed _LOOK_EVERY.
+_NEW_SERVER_DELAY, _NO_DELAY_AT_AGE = 0.4, 60.0
 
 
 def _clock() -> float:
@@ -79,7 +79,8 @@ class Election:
         client = self._client
         leader, epoch = client.read(self._leader_key, self.epoch_key)
         if not leader.mod_revision:
-            time.sleep(_NEW_DELAY * max(0.0, 1 - (_clock() - self._started) / _NEW_FOR))
+            age = _clock() - self._started
+            time.sleep(_NEW_SERVER_DELAY * max(0.0, 1 - age / _NO_DELAY_AT_AGE))
             self._claim(unchanged(self._leader_key, 0))
             leader, epoch = client.read(self._leader_key, self.epoch_key)
         if leader.value != self._name:
